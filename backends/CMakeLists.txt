@@ -1,0 +1,1 @@
+target_sources(usmm_objects PRIVATE backends.cc)

@@ -1,0 +1,238 @@
+// The vtable between usmm's front end and one device. Implement it to plug in a device of your own:
+//
+//   usmm::Result<usmm::Device> device = usmm::Device::FromBackend(std::make_unique<MyBackend>());
+//
+// A backend translates calls and errors, and holds no policy. The front end has validated every
+// argument. Rules for every method in this file:
+//   - Any thread may call it, at any time, with any driver context current. It leaves the caller's
+//     context as it found it.
+//   - Exhaustion is ErrorCode::kOutOfMemory. Another driver failure is kDriver. Both carry the
+//     driver's own code and name. A failed call leaves nothing behind.
+//   - It does not break a graph capture on another stream, unless it says that it waits for the
+//     whole device.
+#ifndef USMM_BACKEND_H_
+#define USMM_BACKEND_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "usmm/export.h"
+#include "usmm/result.h"
+#include "usmm/types.h"
+
+namespace usmm {
+
+class Backend;
+
+// The base of the interfaces below. They are used through pointers and never copied.
+class USMM_API Interface {
+ public:
+  Interface() = default;
+  Interface(const Interface&) = delete;
+  Interface& operator=(const Interface&) = delete;
+  virtual ~Interface() = default;
+};
+
+// A point in a stream's work, such as a CUevent.
+using NativeFence = void*;
+
+struct StreamIdentity {
+  enum class Role : std::uint8_t {
+    kOrdinary,
+    kDefault,    // The stream that handle 0 means. It is never destroyed.
+    kPerThread,  // A handle that means a different stream in each thread.
+  };
+  Role role = Role::kOrdinary;
+  // Never repeats in this process, though handles do. Empty if the driver has no such number.
+  std::optional<std::uint64_t> id;
+};
+
+// In-order streams and the fences between them. Handle 0 is the device's default stream.
+class USMM_API Streams : public Interface {
+ public:
+  // The new stream does not synchronise with the default one.
+  virtual Result<NativeStream> Create() = 0;
+  // Returns at once. Queued work still runs, and fences already recorded still finish.
+  virtual void Destroy(NativeStream stream) = 0;
+  // Called on every request that passes a bare handle, so it has to be quick.
+  virtual Result<StreamIdentity> Identify(NativeStream stream) = 0;
+  // False if the stream is known to belong to another device.
+  virtual Result<bool> Owns(NativeStream stream) = 0;
+
+  // Runs `work` on a host thread, in the stream's order.
+  virtual Result<void> Enqueue(NativeStream stream, std::function<void()> work) = 0;
+  virtual Result<void> Synchronize(NativeStream stream) = 0;
+  // Waits for the whole device: all work queued so far, on streams that usmm never saw too.
+  virtual Result<void> SynchronizeAll() = 0;
+
+  virtual Result<NativeFence> CreateFence() = 0;
+  // The fence may be unfinished, and streams may be waiting for it.
+  virtual void DestroyFence(NativeFence fence) = 0;
+  // Moves the fence to the end of the stream's work. Earlier waits keep the earlier point.
+  virtual Result<void> RecordFence(NativeFence fence, NativeStream stream) = 0;
+  // Whether the work before the fence has finished. Never blocks.
+  virtual Result<bool> QueryFence(NativeFence fence) = 0;
+  // Makes the stream's later work wait for the fence, which may come from another device with the
+  // same Backend::family(). Never blocks.
+  virtual Result<void> WaitForFence(NativeStream stream, NativeFence fence) = 0;
+};
+
+// Copies, fills and hints, in stream order.
+class USMM_API Transfers : public Interface {
+ public:
+  // Either side may be any memory that the driver can address, pageable host memory included.
+  // With a height of 1 the pitches mean nothing. Widths and pitches may exceed 32 bits.
+  virtual Result<void> Copy(NativeStream stream, void* to, std::size_t to_pitch, const void* from,
+                            std::size_t from_pitch, Extent2D extent) = 0;
+  // Repeats the low `value_size` bytes of `value`: 1, 2 or 4, a divisor of `to`, the pitch and the
+  // width. `to` is memory of any kind.
+  virtual Result<void> Set(NativeStream stream, void* to, std::size_t pitch, std::uint32_t value,
+                           std::size_t value_size, Extent2D extent) = 0;
+
+  // For shared memory only. A hint that the device lacks succeeds and does nothing.
+  virtual Result<void> Prefetch(NativeStream /*stream*/, const void* /*address*/,
+                                std::size_t /*bytes*/, Location /*to*/) {
+    return {};
+  }
+  virtual Result<void> Advise(const void* /*address*/, std::size_t /*bytes*/, Advice /*advice*/) {
+    return {};
+  }
+};
+
+// Reserves addresses and puts memory behind them.
+class USMM_API PageMapper : public Interface {
+ public:
+  using Page = std::uintptr_t;  // The backend's own token for one mapping.
+
+  // A power of two. Every address and size below is a multiple of it.
+  virtual std::size_t granularity() const = 0;
+  // Whether Backing::kAuto should choose pages over slabs.
+  virtual bool recommended() const { return true; }
+
+  virtual Result<void*> Reserve(std::size_t bytes, std::size_t alignment) = 0;
+  virtual void Unreserve(void* address, std::size_t bytes) = 0;
+  // Creates one page of `bytes`, maps it, and lets this device read and write it.
+  virtual Result<Page> Map(void* address, std::size_t bytes) = 0;
+  // Unmaps one whole page and gives its memory back. It need not wait for running work.
+  virtual Result<void> Unmap(void* address, std::size_t bytes, Page page) = 0;
+  // Grants or revokes another device's access to one whole page.
+  virtual Result<void> SetPeerAccess(void* /*address*/, std::size_t /*bytes*/, Backend& /*peer*/,
+                                     bool /*allowed*/) {
+    return {};
+  }
+};
+
+// One of the vendor's stream-ordered pools of device memory. Destroying the object destroys a pool
+// that it created, and leaves an adopted one. Its streams are never capturing.
+class USMM_API DriverPool : public Interface {
+ public:
+  struct Usage {
+    std::size_t reserved_bytes = 0;
+    std::size_t peak_reserved_bytes = 0;
+  };
+
+  virtual NativePool native() const = 0;
+  virtual Result<void*> Allocate(std::size_t bytes, NativeStream stream) = 0;
+  virtual Result<void> Free(void* block, NativeStream stream) = 0;
+  virtual Result<void> SetReleaseThreshold(std::size_t bytes) = 0;
+  virtual Result<void> Trim(std::size_t bytes_to_keep) = 0;
+  // kUnsupported where the driver keeps no counters.
+  virtual Result<Usage> GetUsage() = 0;
+  virtual Result<void> ResetPeak() = 0;
+  virtual Result<void> SetPeerAccess(Backend& peer, bool allowed) = 0;
+};
+
+class USMM_API DriverPools : public Interface {
+ public:
+  // A `max_size` of 0 means none. The front end keeps the cap as well, so a backend may leave out a
+  // field that is faulty; one that refuses the cap returns kUnsupported.
+  virtual Result<std::unique_ptr<DriverPool>> Create(std::size_t max_size) = 0;
+  virtual Result<std::unique_ptr<DriverPool>> Adopt(NativePool pool) = 0;
+};
+
+// Tells when a stream records into a graph, and when that graph can run no more.
+class USMM_API Captures : public Interface {
+ public:
+  // True also for a capture that has been invalidated, when the query fails, and for the default
+  // stream while using it would break a capture. Called on every request, so it has to be quick.
+  virtual bool MayBeCapturing(NativeStream stream) = 0;
+  // The capture's number, unique in this process. Empty if the stream itself is not capturing.
+  virtual Result<std::optional<std::uint64_t>> CaptureId(NativeStream stream) = 0;
+  // Calls `released` from any thread once the graph that the stream is recording, its copies and
+  // their launches are all gone. kUnsupported where the driver cannot tell.
+  virtual Result<void> OnGraphReleased(NativeStream stream, std::function<void()> released) = 0;
+};
+
+// Memory that other processes can open.
+class USMM_API Sharing : public Interface {
+ public:
+  // As Backend::Allocate and Backend::Free.
+  virtual Result<void*> Allocate(std::size_t bytes) = 0;
+  virtual Result<void> Free(void* base, std::size_t bytes) = 0;
+  virtual Result<IpcHandle> Export(void* base) = 0;
+  // Returns the allocation's base in this process.
+  virtual Result<void*> Open(const IpcHandle& handle) = 0;
+  virtual Result<void> Close(void* base) = 0;
+};
+
+// Direct access to the memory of another device of the same family.
+class USMM_API Peers : public Interface {
+ public:
+  virtual Result<bool> CanAccess(Backend& owner) = 0;
+  // Covers the owner's plain allocations, present and future. Repeating a call succeeds.
+  virtual Result<void> SetAccess(Backend& owner, bool allowed) = 0;
+};
+
+// Memory that usmm did not allocate.
+class USMM_API ForeignMemory : public Interface {
+ public:
+  struct Allocation {
+    Kind kind = Kind::kDevice;
+    void* base = nullptr;
+    std::size_t size = 0;
+  };
+
+  // Pins the caller's host memory for every device.
+  virtual Result<void> Register(void* address, std::size_t bytes) = 0;
+  virtual Result<void> Unregister(void* address) = 0;
+  // The driver's allocation around `address`. Empty if the driver does not know it.
+  virtual Result<std::optional<Allocation>> Query(const void* address) = 0;
+};
+
+class USMM_API Backend : public Interface {
+ public:
+  // The device's own limits, asked once. Of the abilities, only oversubscription is read: the front
+  // end derives the rest from the optional interfaces.
+  virtual DeviceInfo Describe() = 0;
+  // Equal for backends whose devices can wait for each other's fences, such as all CUDA devices.
+  virtual const void* family() const { return this; }
+  // True if the backend works in a forked child and while the process exits, as no GPU driver does.
+  virtual bool survives_fork_and_exit() const { return false; }
+  // Whether Free waits for the whole device, as cuMemFree does.
+  virtual bool free_waits() const { return true; }
+
+  // One plain allocation, aligned to DeviceInfo::default_alignment at least. Host and shared memory
+  // can be used by every device of the family.
+  virtual Result<void*> Allocate(Kind kind, std::size_t bytes) = 0;
+  virtual Result<void> Free(Kind kind, void* base, std::size_t bytes) = 0;
+  // The device memory that is free right now. An estimate, never a limit.
+  virtual Result<std::size_t> FreeBytes() = 0;
+
+  virtual Streams& streams() = 0;
+  virtual Transfers& transfers() = 0;
+
+  // Optional abilities: null where the device or its driver lacks them.
+  virtual PageMapper* page_mapper(Kind /*kind*/) { return nullptr; }
+  virtual DriverPools* driver_pools() { return nullptr; }  // For device memory.
+  virtual Captures* captures() { return nullptr; }
+  virtual Sharing* sharing(Kind /*kind*/) { return nullptr; }
+  virtual Peers* peers() { return nullptr; }
+  virtual ForeignMemory* foreign_memory() { return nullptr; }
+};
+
+}  // namespace usmm
+
+#endif  // USMM_BACKEND_H_

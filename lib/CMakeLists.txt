@@ -1,0 +1,32 @@
+# usmm_objects holds all the code. The library exports its public part, and tests of the inner
+# parts link the objects themselves.
+add_library(usmm_objects OBJECT
+  base/result.cc
+  base/text.cc)
+target_include_directories(usmm_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
+target_compile_definitions(usmm_objects PRIVATE USMM_VERSION="${PROJECT_VERSION}")
+target_compile_options(usmm_objects PRIVATE -fno-semantic-interposition)
+target_link_libraries(usmm_objects PUBLIC
+  absl::btree absl::cleanup absl::flat_hash_map absl::function_ref absl::inlined_vector absl::int128
+  absl::str_format absl::strings Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(usmm_objects PROPERTIES
+  CXX_VISIBILITY_PRESET hidden
+  VISIBILITY_INLINES_HIDDEN ON)
+
+if(USMM_SHARED)
+  add_library(usmm SHARED)
+  # Exit and fork handlers point into the library, so it must never be unloaded.
+  target_link_options(usmm PRIVATE LINKER:-z,nodelete)
+else()
+  add_library(usmm STATIC)
+endif()
+add_library(usmm::usmm ALIAS usmm)
+target_link_libraries(usmm PRIVATE $<BUILD_INTERFACE:usmm_objects>)
+target_include_directories(usmm PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(usmm PUBLIC cxx_std_17)
+set_target_properties(usmm PROPERTIES
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
