@@ -1,7 +1,11 @@
 # usmm_objects holds all the code. The library exports its public part, and tests of the inner
 # parts link the objects themselves.
 add_library(usmm_objects OBJECT
+  base/biased_lock.cc
+  base/host_memory.cc
   base/result.cc
+  base/settings.cc
+  base/system.cc
   base/text.cc)
 target_include_directories(usmm_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
 target_compile_definitions(usmm_objects PRIVATE USMM_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,73 @@
+#include "lib/base/biased_lock.h"
+
+#include <algorithm>
+#include <chrono>
+#include <new>
+#include <thread>
+
+namespace usmm::internal {
+namespace {
+
+// The barrier takes microseconds, so threads that take turns must earn the favour over many calls.
+constexpr int kLongestStreakNeeded = 16384;
+
+// Spins at first, since holders leave within nanoseconds unless they were preempted.
+template <typename Condition>
+void WaitWhile(Condition condition) {
+  constexpr int kSpins = 256;
+  constexpr int kYields = 64;
+  for (int round = 0; condition(); round = std::min(round + 1, kSpins + kYields)) {
+    if (round < kSpins) {
+#ifdef __x86_64__
+      __builtin_ia32_pause();
+#endif
+    } else if (round < kSpins + kYields) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+  }
+}
+
+}  // namespace
+
+constinit BiasedLock::Seat BiasedLock::nobody_;
+
+void BiasedLock::lock() {
+  while (held_.exchange(true, std::memory_order_acquire)) {
+    WaitWhile([&] { return held_.load(std::memory_order_relaxed); });
+  }
+  const void* me = system::ThisThread();
+  const Seat* favoured = favoured_.load(std::memory_order_relaxed);
+  if (favoured->thread == me) return;
+  if (favoured != &nobody_) WithdrawFavour(*favoured);
+
+  streak_ = last_thread_ == me ? streak_ + 1 : 0;
+  last_thread_ = me;
+  if (streak_ >= streak_needed_ && system::HasProcessBarrier()) {
+    favoured_.store(SeatOfThisThread(), std::memory_order_release);
+  }
+}
+
+void BiasedLock::WithdrawFavour(const Seat& seat) {
+  favoured_.store(&nobody_);
+  system::ProcessBarrier();
+  WaitWhile([&] { return seat.inside.load(std::memory_order_acquire) == this; });
+  streak_needed_ = static_cast<std::uint16_t>(std::min(streak_needed_ * 4, kLongestStreakNeeded));
+}
+
+// A new thread often has the identity of a dead one, and takes over its seat, so the list stays as
+// short as the most threads alive at once.
+BiasedLock::Seat* BiasedLock::SeatOfThisThread() {
+  static constinit std::atomic<Seat*> seats = nullptr;
+  for (Seat* seat = seats; seat != nullptr; seat = seat->next) {
+    if (seat->thread == system::ThisThread()) return seat;
+  }
+  Seat* seat = new (std::nothrow) Seat{system::ThisThread(), nullptr, seats};
+  if (seat == nullptr) return &nobody_;
+  while (!seats.compare_exchange_weak(seat->next, seat)) {
+  }
+  return seat;
+}
+
+}  // namespace usmm::internal

@@ -1,0 +1,82 @@
+// A spin lock that costs no atomic instruction while one thread keeps taking it.
+//
+// A stream is nearly always fed by one thread, and two atomic exchanges would be a quarter of the
+// cost of its free and allocate. So after a streak of acquisitions the lock favours that thread,
+// which then enters with plain stores: it marks its seat, and checks that it is still favoured.
+// Any other thread withdraws the favour, runs a barrier on all threads, and waits for the seat to
+// empty. The barrier stands in for the fence that Dekker's protocol needs between mark and check.
+//
+// A thread may hold one BiasedLock at a time.
+#ifndef USMM_LIB_BASE_BIASED_LOCK_H_
+#define USMM_LIB_BASE_BIASED_LOCK_H_
+
+#include <atomic>
+#include <cstdint>
+
+#include "lib/base/system.h"
+
+namespace usmm::internal {
+
+class BiasedLock {
+  // One for each thread, never freed: a thread that lost the favour long ago may still write here.
+  struct alignas(64) Seat {
+    const void* thread = nullptr;
+    std::atomic<const BiasedLock*> inside = nullptr;
+    Seat* next = nullptr;
+  };
+
+ public:
+  class Guard {
+   public:
+    explicit Guard(BiasedLock& lock) : lock_(lock), seat_(lock.EnterAsFavourite()) {
+      if (seat_ == nullptr) [[unlikely]] {
+        lock.lock();
+      }
+    }
+    Guard(const Guard&) = delete;
+    Guard& operator=(const Guard&) = delete;
+    ~Guard() {
+      if (seat_ != nullptr) [[likely]] {
+        seat_->inside.store(nullptr, std::memory_order_release);
+      } else {
+        lock_.unlock();
+      }
+    }
+
+   private:
+    BiasedLock& lock_;
+    Seat* seat_;
+  };
+
+  // The unbiased way in. A thread may hold many locks this way.
+  void lock();
+  void unlock() { held_.store(false, std::memory_order_release); }
+
+ private:
+  Seat* EnterAsFavourite() {
+    Seat* seat = favoured_.load(std::memory_order_acquire);
+    if (seat->thread != system::ThisThread()) return nullptr;
+    seat->inside.store(this, std::memory_order_release);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (favoured_.load(std::memory_order_relaxed) == seat) return seat;
+    seat->inside.store(nullptr, std::memory_order_release);
+    return nullptr;
+  }
+
+  void WithdrawFavour(const Seat& seat);
+  static Seat* SeatOfThisThread();
+
+  static Seat nobody_;
+
+  std::atomic<Seat*> favoured_ = &nobody_;
+  std::atomic<bool> held_ = false;
+
+  // Guarded by held_.
+  std::uint16_t streak_ = 0;
+  std::uint16_t streak_needed_ = 64;
+  const void* last_thread_ = nullptr;
+};
+
+}  // namespace usmm::internal
+
+#endif  // USMM_LIB_BASE_BIASED_LOCK_H_

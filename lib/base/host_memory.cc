@@ -1,0 +1,77 @@
+#include "lib/base/host_memory.h"
+
+#include <algorithm>
+#include <fstream>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "lib/base/range.h"
+
+namespace usmm::internal {
+namespace {
+
+using std::filesystem::path;
+
+struct CgroupLayout {
+  const char* mount;
+  const char* limit;
+  const char* usage;
+  const char* reclaimable;  // A key of memory.stat.
+};
+constexpr CgroupLayout kVersion1 = {"sys/fs/cgroup/memory", "memory.limit_in_bytes",
+                                    "memory.usage_in_bytes", "total_inactive_file"};
+constexpr CgroupLayout kVersion2 = {"sys/fs/cgroup", "memory.max", "memory.current",
+                                    "inactive_file"};
+
+// The number that follows `key` in a file, or with no key, its first word.
+std::optional<std::size_t> ReadNumber(const path& file, const std::string& key = "") {
+  std::ifstream in(file);
+  std::string word;
+  while (!key.empty() && in >> word && word != key) {
+  }
+  std::size_t number = 0;
+  if (in >> word && absl::SimpleAtoi(word, &number)) return number;
+  return std::nullopt;
+}
+
+// A limit on any ancestor binds too. In a container, the mount itself is the process's own group.
+void ApplyGroupAndAncestors(const path& root, const CgroupLayout& layout, path group,
+                            HostMemory& memory) {
+  for (;; group = group.parent_path()) {
+    const path folder = root / layout.mount / group;
+    if (const std::size_t limit = ReadNumber(folder / layout.limit).value_or(0); limit > 0) {
+      const std::size_t used =
+          SaturatingSub(ReadNumber(folder / layout.usage).value_or(0),
+                        ReadNumber(folder / "memory.stat", layout.reclaimable).value_or(0));
+      memory.total = std::min(memory.total, limit);
+      memory.available = std::min(memory.available, SaturatingSub(limit, used));
+    }
+    if (group.empty()) return;
+  }
+}
+
+}  // namespace
+
+HostMemory QueryHostMemory(std::size_t physical, const path& root) {
+  HostMemory memory = {physical, physical};
+  if (const auto kib = ReadNumber(root / "proc/meminfo", "MemAvailable:")) {
+    memory.available = std::min(physical, *kib * kKiB);
+  }
+  std::ifstream groups(root / "proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    // "hierarchy:controllers:path", where version 2 lists no controllers.
+    const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
+    if (fields.size() != 3) continue;
+    if (fields[1].empty() || absl::StrContains(fields[1], "memory")) {
+      ApplyGroupAndAncestors(root, fields[1].empty() ? kVersion2 : kVersion1,
+                             path(fields[2]).relative_path(), memory);
+    }
+  }
+  return memory;
+}
+
+}  // namespace usmm::internal

@@ -1,0 +1,47 @@
+// The system calls behind the core and the CPU backend.
+#ifndef USMM_LIB_BASE_SYSTEM_H_
+#define USMM_LIB_BASE_SYSTEM_H_
+
+#include <cstddef>
+#include <string>
+
+#include "usmm/result.h"
+
+namespace usmm::internal::system {
+
+std::size_t PageSize();
+std::size_t PhysicalMemory();
+// One core's first-level data cache.
+std::size_t CacheSize();
+
+// Addresses with nothing behind them. `bytes` is a multiple of the page size.
+Result<void*> Reserve(std::size_t bytes, std::size_t alignment);
+// Puts private zeroed pages behind reserved addresses, and takes them away again.
+Result<void> Commit(void* address, std::size_t bytes);
+Result<void> Decommit(void* address, std::size_t bytes);
+// Reserve and Commit in one.
+Result<void*> Map(std::size_t bytes, std::size_t alignment);
+void Unmap(void* address, std::size_t bytes);
+void PreferHugePages(void* address, std::size_t bytes);
+
+// Memory that other processes of the same user can open while its creator holds it.
+struct SharedFile {
+  int process = 0;
+  int descriptor = -1;
+  std::size_t inode = 0;  // Tells a reused descriptor from the one that was meant.
+  std::size_t bytes = 0;
+};
+Result<SharedFile> CreateSharedFile(std::size_t bytes);
+Result<void*> MapSharedFile(const SharedFile& file, std::size_t alignment);
+void CloseSharedFile(const SharedFile& file);
+
+// A memory barrier on every running thread of this process, where the kernel has one.
+bool HasProcessBarrier();
+void ProcessBarrier();
+
+// Distinct among the threads that are alive, and costs one instruction.
+inline const void* ThisThread() { return __builtin_thread_pointer(); }
+
+}  // namespace usmm::internal::system
+
+#endif  // USMM_LIB_BASE_SYSTEM_H_
