@@ -19,6 +19,8 @@ struct TracedRequest {
   std::size_t alignment = 0;  // As asked. 0 for a free.
   // A number that no other stream of the process has, or 0 for a call without a stream.
   std::uint64_t stream = 0;
+  const void* pool = nullptr;      // Only compared with others.
+  std::size_t reserved_bytes = 0;  // The pool's, at this moment.
 };
 
 // Starts the trace that USMM_TRACE names. Called by every Device::Open while it is set.

@@ -68,6 +68,14 @@ TEST(TraceReader, ReadsOptionalColumnsByName) {
   EXPECT_EQ(trace.refusals[0].next_event, 1);
 }
 
+TEST(TraceReader, StopsCountingAPoolThatIsLeftEmpty) {
+  const Trace trace = ParseText(
+                          "op,id,bytes,stream,pool,address,reserved\n"
+                          "alloc,0,8,0,0,64,100\nfree,0,8,0,0,64,100\nalloc,1,8,0,1,64,30\n")
+                          .value();
+  EXPECT_THAT(trace.layout.reserved_bytes, ElementsAre(100, 100, 30));
+}
+
 TEST(TraceReader, ReadsFilesAsPeopleSaveThem) {
   std::string utf16 = "\xff\xfe";
   for (const char c : kHeader + "alloc,1,1024,0\r\nfree,1,1024,0\r\n") utf16 += {c, '\0'};

@@ -1,6 +1,7 @@
 #include "tools/trace/builder.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -132,8 +133,11 @@ Result<void> Builder::AddEvent(const Row& row, Op op, std::uint32_t block) {
   if (!Cell(row, kReserved).empty()) {
     USMM_ASSIGN(const std::uint64_t pool, NumberOrZero(row, kPool));
     USMM_ASSIGN(const std::uint64_t reserved, Number(row, kReserved));
-    reserved_bytes_ += reserved - std::exchange(reserved_by_pool_[pool], reserved);
-    trace_.layout.reserved_bytes.push_back(reserved_bytes_);
+    PoolUse& use = pools_[pool];
+    use.live_blocks += op == Op::kAlloc ? 1 : -1;
+    use.last_event = trace_.layout.reserved_bytes.size();
+    // The change, modulo 2^64, until SumReservedBytes.
+    trace_.layout.reserved_bytes.push_back(reserved - std::exchange(use.reserved_bytes, reserved));
   }
   return {};
 }
@@ -178,6 +182,17 @@ bool Builder::IsPartial(const Row& row) const {
          std::ranges::any_of(std::array{"alloc", "free", "start"}, begins);
 }
 
+// No row tells when a pool closes. One that is left empty stops counting after its last event.
+void Builder::SumReservedBytes() {
+  std::vector<std::uint64_t>& changes = trace_.layout.reserved_bytes;
+  for (const auto& [pool, use] : pools_) {
+    if (use.live_blocks == 0 && use.last_event + 1 < changes.size()) {
+      changes[use.last_event + 1] -= use.reserved_bytes;
+    }
+  }
+  std::partial_sum(changes.begin(), changes.end(), changes.begin());
+}
+
 Result<Trace> Builder::Finish(const Result<Row>& rest, bool broken_off) && {
   if (!rest) {
     if (!awaiting_end_ && !broken_off) return rest.error();
@@ -187,6 +202,7 @@ Result<Trace> Builder::Finish(const Result<Row>& rest, bool broken_off) && {
   }
   trace_.cut_short = broken_off || awaiting_end_;
   trace_.stream_count = streams_.size();
+  SumReservedBytes();
   if (trace_.nanoseconds.size() != trace_.events.size()) trace_.nanoseconds = {};
   if (trace_.layout.addresses.size() != trace_.blocks.size() ||
       trace_.layout.reserved_bytes.size() != trace_.events.size()) {

@@ -24,12 +24,19 @@ class Builder {
   Result<Trace> Finish(const Result<Row>& rest, bool broken_off) &&;
 
  private:
+  struct PoolUse {
+    std::uint64_t reserved_bytes = 0;
+    std::int64_t live_blocks = 0;
+    std::size_t last_event = 0;
+  };
+
   Result<void> AddAlloc(const Row& row);
   Result<void> AddFree(const Row& row);
   Result<void> AddEvent(const Row& row, Op op, std::uint32_t block);
   Result<void> AddRefusal(const Row& row);
   Result<void> AddStart(const Row& row);
   bool IsPartial(const Row& row) const;
+  void SumReservedBytes();
 
   std::string_view Cell(const Row& row, Column column) const {
     return row[header_.positions[column]];
@@ -47,9 +54,8 @@ class Builder {
   absl::flat_hash_map<std::uint64_t, std::uint32_t> live_blocks_;  // By id.
   absl::flat_hash_map<std::uint64_t, std::uint32_t> streams_;
   absl::flat_hash_map<std::string, std::uint32_t> tags_;
-  absl::flat_hash_map<std::uint64_t, std::uint64_t> reserved_by_pool_;
+  absl::flat_hash_map<std::uint64_t, PoolUse> pools_;
   absl::uint128 live_bytes_ = 0;
-  std::uint64_t reserved_bytes_ = 0;
 };
 
 }  // namespace usmm::trace
