@@ -1,0 +1,107 @@
+// Graph capture on CUDA and HIP.
+#ifndef USMM_BACKENDS_COMMON_CAPTURES_H_
+#define USMM_BACKENDS_COMMON_CAPTURES_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "backends/common/gpu.h"
+
+namespace usmm::internal {
+
+template <typename Api>
+class GpuCaptures final : public Captures {
+ public:
+  explicit GpuCaptures(Gpu<Api>& gpu) : gpu_(gpu) {}
+
+  bool supported() const { return static_cast<bool>(gpu_.api.is_capturing); }
+
+  // For the backend's own use, on drivers without capture too.
+  bool Interferes(NativeStream stream) { return supported() && MayBeCapturing(stream); }
+
+  bool MayBeCapturing(NativeStream stream) override {
+    const Api& api = gpu_.api;
+    typename Api::CaptureStatus capture = Api::kNotCapturing;
+    const Result<void> asked = gpu_.OnStream(stream, api.is_capturing.name, [&] {
+      return Invoke(api, api.is_capturing, gpu_.ToStream(stream), &capture);
+    });
+    return !asked || capture != Api::kNotCapturing;
+  }
+
+  Result<std::optional<std::uint64_t>> CaptureId(NativeStream stream) override {
+    USMM_ASSIGN(const Capture capture, Describe(stream));
+    return capture.id;
+  }
+
+  Result<void> OnGraphReleased(NativeStream stream, std::function<void()> released) override {
+    const Api& api = gpu_.api;
+    if (!api.capture_graph || !api.user_object_create || !api.user_object_release ||
+        !api.graph_retain) {
+      return Error(ErrorCode::kUnsupported, "this driver cannot tell when a graph is destroyed");
+    }
+    USMM_ASSIGN(const Capture capture, Describe(stream));
+    if (!capture.id) return Error(ErrorCode::kInvalidArgument, "the stream is not capturing");
+
+    return gpu_.Inside([&]() -> Result<void> {
+      auto owned = std::make_unique<std::function<void()>>(std::move(released));
+      typename Api::UserObject object = nullptr;
+      USMM_TRY(Check(api, api.user_object_create, &object, owned.get(), &Release, 1u,
+                     kNoDestructorSync));
+      std::function<void()>* callback = owned.release();
+      Result<void> moved = Check(api, api.graph_retain, capture.graph, object, 1u, kMoveToGraph);
+      if (!moved) {
+        *callback = nullptr;  // The graph lives on, so the object must die in silence.
+        (void)Invoke(api, api.user_object_release, object, 1u);
+      }
+      return moved;
+    });
+  }
+
+ private:
+  // The only flags that the two calls have, with the same values in CUDA and HIP.
+  static constexpr unsigned kNoDestructorSync = 1;
+  static constexpr unsigned kMoveToGraph = 1;
+
+  struct Capture {
+    std::optional<std::uint64_t> id;
+    typename Api::Graph graph = nullptr;
+  };
+
+  static void Release(void* data) {
+    const std::unique_ptr<std::function<void()>> callback(
+        static_cast<std::function<void()>*>(data));
+    if (*callback) (*callback)();
+  }
+
+  Result<Capture> Describe(NativeStream stream) {
+    const Api& api = gpu_.api;
+    if (!api.capture_graph && !api.capture_id) {
+      if (!MayBeCapturing(stream)) return Capture{};
+      return Error(ErrorCode::kUnsupported, "this driver cannot tell captures apart");
+    }
+    return gpu_.Inside([&]() -> Result<Capture> {
+      const auto handle = gpu_.ToStream(stream);
+      typename Api::CaptureStatus state = Api::kNotCapturing;
+      typename Api::CaptureNumber id = 0;
+      Capture capture;
+      const auto status = api.capture_graph ? Invoke(api, api.capture_graph, handle, &state, &id,
+                                                     &capture.graph, nullptr, nullptr)
+                                            : Invoke(api, api.capture_id, handle, &state, &id);
+      // The default stream gives this while another stream captures.
+      if (status == Api::kCaptureImplicit) return Capture{};
+      if (status != Api::kSuccess) return Failure(api, api.capture_id.name, status);
+      // The driver gives no number for a capture that has been invalidated.
+      if (state == Api::kCapturing) capture.id = id;
+      return capture;
+    });
+  }
+
+  Gpu<Api>& gpu_;
+};
+
+}  // namespace usmm::internal
+
+#endif  // USMM_BACKENDS_COMMON_CAPTURES_H_

@@ -1,0 +1,175 @@
+// The way from a backend into its driver: in the right context, in a capture mode that breaks
+// nothing, and with errors translated.
+//
+// CUDA and HIP have nearly the same calls, so this folder implements each interface once, as a
+// template over an `Api`. That is a vendor's table of types, constants and functions, under names
+// that both share: see cuda/api.h and hip/api.h.
+#ifndef USMM_BACKENDS_COMMON_GPU_H_
+#define USMM_BACKENDS_COMMON_GPU_H_
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "backends/common/library.h"
+#include "lib/base/try.h"
+#include "usmm/backend.h"
+
+namespace usmm::internal {
+
+// Both vendors give the handles 0 and 1 to the legacy stream, and 2 to each thread's own.
+inline StreamIdentity::Role RoleOf(NativeStream stream) {
+  const auto handle = reinterpret_cast<std::uintptr_t>(stream);
+  if (handle > 2) return StreamIdentity::Role::kOrdinary;
+  return handle == 2 ? StreamIdentity::Role::kPerThread : StreamIdentity::Role::kDefault;
+}
+
+template <typename Api>
+[[gnu::cold]] Error Failure(const Api& api, const char* call, typename Api::Status status) {
+  return DriverError(status == Api::kOutOfMemory ? ErrorCode::kOutOfMemory : ErrorCode::kDriver,
+                     call, static_cast<int>(status), api.ErrorName(status));
+}
+
+// Calls `function` in whatever context is current, and returns the driver's status.
+template <typename Api, typename Signature, typename... Args>
+typename Api::Status Invoke(const Api& api, const Function<Signature>& function, Args... args) {
+  const typename Api::Status status = function.call(args...);
+  if (status != Api::kSuccess) api.ForgetLastError();
+  return status;
+}
+
+// As Invoke, with the status translated.
+template <typename Api, typename Signature, typename... Args>
+Result<void> Check(const Api& api, const Function<Signature>& function, Args... args) {
+  const typename Api::Status status = Invoke(api, function, args...);
+  if (status == Api::kSuccess) return {};
+  return Failure(api, function.name, status);
+}
+
+// The value of a device's attribute. 0 if the driver has never heard of it.
+template <typename Api, typename Attribute>
+Result<std::size_t> QueryAttribute(const Api& api, Attribute attribute, int ordinal) {
+  int value = 0;
+  const auto status = Invoke(api, api.device_attribute, &value, attribute, ordinal);
+  if (status == Api::kSuccess) return static_cast<std::size_t>(value);
+  if (status == Api::kInvalidValue) return std::size_t{0};
+  return Failure(api, api.device_attribute.name, status);
+}
+
+// While any thread holds a global capture, calls such as allocation and event queries fail and
+// invalidate it, unless the calling thread is in relaxed mode.
+template <typename Api>
+class RelaxedMode {
+ public:
+  explicit RelaxedMode(const Api& api)
+      : api_(api), entered_(api.exchange_capture_mode && Exchange()) {}
+  RelaxedMode(const RelaxedMode&) = delete;
+  RelaxedMode& operator=(const RelaxedMode&) = delete;
+  ~RelaxedMode() {
+    if (entered_) Exchange();
+  }
+
+ private:
+  bool Exchange() { return Invoke(api_, api_.exchange_capture_mode, &mode_) == Api::kSuccess; }
+
+  const Api& api_;
+  typename Api::CaptureMode mode_ = Api::kRelaxed;
+  const bool entered_;
+};
+
+// One device of one driver. Thread-safe.
+template <typename Api>
+class Gpu {
+ public:
+  using Status = typename Api::Status;
+
+  // A null `native` context means the device's primary one.
+  Gpu(Api table, int device, NativeContext native)
+      : api(std::move(table)), ordinal(device), context(api, device, native) {}
+
+  // HIP learnt handle 1 late, and 0 means the same to every function that is bound.
+  static typename Api::Stream ToStream(NativeStream stream) {
+    if (RoleOf(stream) == StreamIdentity::Role::kDefault) return nullptr;
+    return static_cast<typename Api::Stream>(stream);
+  }
+
+  // Device addresses are integers in some calls and pointers in others.
+  static typename Api::Pointer ToPointer(const void* address) {
+    return std::bit_cast<typename Api::Pointer>(address);
+  }
+
+  // Runs `body`, which returns a Result, in the device's context and in relaxed mode.
+  template <typename Body>
+  auto Inside(Body body) {
+    return InContext([&] {
+      const RelaxedMode relaxed(api);
+      return body();
+    });
+  }
+
+  template <typename Signature, typename... Args>
+  Result<void> Call(const Function<Signature>& function, Args... args) {
+    return Inside([&] { return Check(api, function, args...); });
+  }
+
+  // As Call, for hot paths. An ordinary stream carries its own context, so `body`, which returns
+  // the status of `call`, first runs in whichever is current. It is not put in relaxed mode.
+  template <typename Body>
+  Result<void> OnStream(NativeStream stream, const char* call, Body body) {
+    if (Api::kStreamsCarryContext && RoleOf(stream) == StreamIdentity::Role::kOrdinary) {
+      const Status status = body();
+      if (status == Api::kSuccess) return {};
+      if (status != Api::kInvalidContext) return Failure(api, call, status);
+    }
+    return InContext([&]() -> Result<void> {
+      const Status status = body();
+      if (status == Api::kSuccess) return {};
+      return Failure(api, call, status);
+    });
+  }
+
+  const Api api;
+  const int ordinal;
+  typename Api::Context context;
+
+ private:
+  template <typename Body>
+  [[gnu::noinline]] auto InContext(Body body) -> decltype(body()) {
+    typename Api::Context::Previous previous{};
+    USMM_TRY(context.Enter(previous));
+    const absl::Cleanup leave = [&] { context.Leave(previous); };
+    return body();
+  }
+};
+
+// What every backend of one vendor has, so that each can reach another's device.
+template <typename Api>
+class GpuOwner {
+ public:
+  // kUnsupported if `backend` is not of this vendor.
+  static Result<Gpu<Api>*> GpuOf(Backend& backend) {
+    if (auto* owner = dynamic_cast<GpuOwner*>(&backend)) return &owner->gpu_;
+    return Error(ErrorCode::kUnsupported, "peer access needs two devices of the same backend");
+  }
+
+ protected:
+  GpuOwner(Api api, int ordinal, NativeContext context) : gpu_(std::move(api), ordinal, context) {}
+
+  Gpu<Api> gpu_;
+};
+
+// Grants or revokes one device's access, for pages and pools alike.
+template <typename Api>
+typename Api::Access AccessFor(int ordinal, bool allowed) {
+  typename Api::Access access{};
+  access.location.type = Api::kDeviceLocation;
+  access.location.id = ordinal;
+  access.flags = allowed ? Api::kReadWrite : Api::kNoAccess;
+  return access;
+}
+
+}  // namespace usmm::internal
+
+#endif  // USMM_BACKENDS_COMMON_GPU_H_

@@ -1,0 +1,137 @@
+// Streams and fences on CUDA and HIP.
+#ifndef USMM_BACKENDS_COMMON_STREAMS_H_
+#define USMM_BACKENDS_COMMON_STREAMS_H_
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include "backends/common/captures.h"
+#include "backends/common/gpu.h"
+
+namespace usmm::internal {
+
+template <typename Api>
+class GpuStreams final : public Streams {
+ public:
+  GpuStreams(Gpu<Api>& gpu, GpuCaptures<Api>& captures) : gpu_(gpu), captures_(captures) {}
+
+  Result<NativeStream> Create() override {
+    typename Api::Stream stream = nullptr;
+    USMM_TRY(gpu_.Call(gpu_.api.stream_create, &stream, Api::kNonBlocking));
+    return stream;
+  }
+
+  void Destroy(NativeStream stream) override {
+    (void)gpu_.Call(gpu_.api.stream_destroy, gpu_.ToStream(stream));
+  }
+
+  Result<StreamIdentity> Identify(NativeStream stream) override {
+    const Api& api = gpu_.api;
+    StreamIdentity identity{RoleOf(stream), std::nullopt};
+    if (!api.stream_id) return identity;
+
+    const bool is_default = identity.role == StreamIdentity::Role::kDefault;
+    unsigned long long id = is_default ? default_id_.load(std::memory_order_relaxed) : kUnknownId;
+    if (id == kUnknownId) {
+      // Asking a capturing stream for its number invalidates the capture.
+      if (captures_.Interferes(stream)) return identity;
+      USMM_TRY(gpu_.OnStream(stream, api.stream_id.name, [&] {
+        const RelaxedMode relaxed(api);
+        return Invoke(api, api.stream_id, gpu_.ToStream(stream), &id);
+      }));
+      if (is_default) default_id_.store(id, std::memory_order_relaxed);
+    }
+    identity.id = id;
+    return identity;
+  }
+
+  Result<bool> Owns(NativeStream stream) override {
+    if (RoleOf(stream) != StreamIdentity::Role::kOrdinary) return true;
+    return gpu_.Inside([&] { return gpu_.context.Owns(gpu_.ToStream(stream)); });
+  }
+
+  Result<void> Enqueue(NativeStream stream, std::function<void()> work) override {
+    if (captures_.Interferes(stream)) return EnqueueInGraph(stream, std::move(work));
+    // Unlike a host function, a callback is also called when the stream has failed, and can never
+    // become part of a graph. So it runs exactly once and may delete the work.
+    auto owned = std::make_unique<Work>(std::move(work));
+    USMM_TRY(gpu_.Call(gpu_.api.add_callback, gpu_.ToStream(stream), &RunOnce, owned.get(), 0u));
+    owned.release();  // NOLINT(bugprone-unused-return-value): RunOnce has it.
+    return {};
+  }
+
+  Result<void> Synchronize(NativeStream stream) override {
+    return gpu_.Call(gpu_.api.stream_synchronize, gpu_.ToStream(stream));
+  }
+
+  Result<void> SynchronizeAll() override { return gpu_.Call(gpu_.api.synchronize_all); }
+
+  Result<NativeFence> CreateFence() override {
+    Event event = nullptr;
+    USMM_TRY(gpu_.Call(gpu_.api.event_create, &event, Api::kDisableTiming));
+    return event;
+  }
+
+  void DestroyFence(NativeFence fence) override {
+    (void)gpu_.Call(gpu_.api.event_destroy, static_cast<Event>(fence));
+  }
+
+  Result<void> RecordFence(NativeFence fence, NativeStream stream) override {
+    const Api& api = gpu_.api;
+    return gpu_.OnStream(stream, api.event_record.name, [&] {
+      return Invoke(api, api.event_record, static_cast<Event>(fence), gpu_.ToStream(stream));
+    });
+  }
+
+  Result<bool> QueryFence(NativeFence fence) override {
+    const Api& api = gpu_.api;
+    return gpu_.Inside([&]() -> Result<bool> {
+      const auto status = Invoke(api, api.event_query, static_cast<Event>(fence));
+      if (status == Api::kSuccess || status == Api::kNotReady) return status == Api::kSuccess;
+      return Failure(api, api.event_query.name, status);
+    });
+  }
+
+  Result<void> WaitForFence(NativeStream stream, NativeFence fence) override {
+    return gpu_.Call(gpu_.api.stream_wait, gpu_.ToStream(stream), static_cast<Event>(fence), 0u);
+  }
+
+ private:
+  using Event = typename Api::Event;
+  using Work = std::function<void()>;
+
+  static constexpr unsigned long long kUnknownId = ~0ull;
+
+  static void RunOnce(typename Api::Stream /*stream*/, typename Api::Status status, void* data) {
+    const std::unique_ptr<Work> work(static_cast<Work*>(data));
+    if (status == Api::kSuccess) (*work)();
+  }
+
+  static void RunAgain(void* data) { (*static_cast<Work*>(data))(); }
+
+  // The work runs at each launch, so the graph has to own it.
+  Result<void> EnqueueInGraph(NativeStream stream, Work work) {
+    const auto shared = std::make_shared<Work>(std::move(work));
+    const Result<void> owned = captures_.OnGraphReleased(stream, [shared] {});
+    if (!gpu_.api.launch_host_function || owned.code() == ErrorCode::kUnsupported) {
+      return Error(ErrorCode::kUnsupported, "this driver cannot capture host work into a graph");
+    }
+    if (owned.code() == ErrorCode::kInvalidArgument) {
+      return Error(ErrorCode::kInvalidArgument,
+                   "the stream takes no work: it would join a capture, or its own is invalid");
+    }
+    USMM_TRY(owned);
+    return gpu_.Call(gpu_.api.launch_host_function, gpu_.ToStream(stream), &RunAgain, shared.get());
+  }
+
+  Gpu<Api>& gpu_;
+  GpuCaptures<Api>& captures_;
+  std::atomic<unsigned long long> default_id_ = kUnknownId;
+};
+
+}  // namespace usmm::internal
+
+#endif  // USMM_BACKENDS_COMMON_STREAMS_H_

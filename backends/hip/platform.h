@@ -1,0 +1,67 @@
+// What differs between HIP's two platforms. On AMD's, HIP is a library that is loaded at run time.
+// On NVIDIA's, it is inline wrappers around CUDA, which lets this backend be tested on such a card.
+#ifndef USMM_BACKENDS_HIP_PLATFORM_H_
+#define USMM_BACKENDS_HIP_PLATFORM_H_
+
+#include <hip/hip_runtime_api.h>
+
+#include <bit>
+#include <type_traits>
+
+#ifdef __HIP_PLATFORM_NVIDIA__
+
+namespace usmm::internal::hip {
+
+inline constexpr bool kOnNvidia = true;
+using NativeUserObject = hipUserObject_t;
+
+// The 5.7 headers lack these two.
+inline hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus* status) {
+  return hipCUDAErrorTohipError(cudaStreamIsCapturing(stream, status));
+}
+inline hipError_t hipLaunchHostFunc(hipStream_t stream, hipHostFn_t function, void* data) {
+  return hipCUDAErrorTohipError(cudaLaunchHostFunc(stream, function, data));
+}
+
+// An address, for wrappers that take a pointer and for those that take an integer.
+template <typename Pointer, typename Integer>
+struct Address {
+  operator Pointer() const { return value; }
+  operator Integer() const { return std::bit_cast<Integer>(value); }
+  Pointer value;
+};
+
+template <typename T>
+auto Adapt(T argument) {
+  if constexpr (std::is_same_v<T, void*>) {
+    return Address<void*, hipDeviceptr_t>{argument};
+  } else if constexpr (std::is_same_v<T, void**>) {
+    return Address<void**, hipDeviceptr_t*>{argument};
+  } else {
+    return argument;
+  }
+}
+
+}  // namespace usmm::internal::hip
+
+#define USMM_HIP_REQUIRED(name) {[](auto... args) { return name(Adapt(args)...); }, #name}
+#define USMM_HIP_OPTIONAL(name) USMM_HIP_REQUIRED(name)
+
+#else
+
+struct hipUserObject;  // The headers have it from ROCm 5.3.
+
+namespace usmm::internal::hip {
+
+inline constexpr bool kOnNvidia = false;
+using NativeUserObject = hipUserObject*;
+
+}  // namespace usmm::internal::hip
+
+// `#` does not expand macros, so a header's redirection to a newer ABI cannot change the symbol.
+#define USMM_HIP_REQUIRED(name) library_.Require(#name)
+#define USMM_HIP_OPTIONAL(name) library_.Find(#name)
+
+#endif
+
+#endif  // USMM_BACKENDS_HIP_PLATFORM_H_
