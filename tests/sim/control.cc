@@ -1,0 +1,288 @@
+#include <algorithm>
+#include <sstream>
+#include <stdexcept>
+#include <type_traits>
+#include <utility>
+
+#include "tests/sim/model/state.h"
+#include "tests/sim/sim.h"
+
+namespace sim {
+namespace {
+
+using model::TheState;
+
+// Runs `body` under the driver's lock, and throws if the driver refuses.
+template <typename Body>
+auto Run(Body body) {
+  if constexpr (std::is_void_v<decltype(body())>) {
+    const Status status = model::Locked(body);
+    if (status != Status::kOk) {
+      throw std::runtime_error("the simulated driver refused with code " +
+                               std::to_string(static_cast<int>(status)));
+    }
+  } else {
+    decltype(body()) result{};
+    Run([&] { result = body(); });
+    return result;
+  }
+}
+
+}  // namespace
+
+Driver LoadedDriver() { return TheState().driver; }
+
+void Configure(const Config& config) {
+  Run([&] {
+    model::Require(config.devices.size() <= model::kMaxDevices);
+    TheState().config = config;
+    TheState().unfinished_queries = 0;
+  });
+}
+
+Ledger Held(std::optional<int> device) {
+  return Run([&] {
+    model::State& state = TheState();
+    const auto counts = [&](int ordinal) { return device.value_or(ordinal) == ordinal; };
+    const auto in_context = [&](const auto& object) { return counts(object.context->device); };
+    // A destroyed pool keeps its memory only until its last frees have run.
+    for (const auto& pool : state.reserving_pools) {
+      if (pool->destroyed) model::Shrink(*pool, 0);
+    }
+    Ledger ledger;
+    for (int i = 0; i < model::kMaxDevices; ++i) {
+      if (!counts(i)) continue;
+      const auto& [device_bytes, pinned_bytes, managed_bytes] = state.devices[i].held;
+      ledger.device_bytes += device_bytes;
+      ledger.pinned_bytes += pinned_bytes;
+      ledger.managed_bytes += managed_bytes;
+    }
+    for (const auto& [begin, reservation] : state.reservations) {
+      ledger.reserved_address_bytes += reservation.end - begin;
+    }
+    ledger.contexts = state.contexts
+                          .Select([&](const model::Context& context) {
+                            return context.alive && counts(context.device);
+                          })
+                          .size();
+    ledger.streams = state.streams.Select(in_context).size();
+    ledger.events = state.events.Select(in_context).size();
+    ledger.pools = state.pools
+                       .Select([&](const model::Pool& pool) {
+                         return !pool.is_default && counts(pool.device);
+                       })
+                       .size();
+    ledger.user_objects = state.user_objects;
+    ledger.foreign_ranges = std::ranges::count_if(state.spans, [&](const auto& entry) {
+      return entry.second.origin >= model::Span::Origin::kRegistered && counts(entry.second.device);
+    });
+    return ledger;
+  });
+}
+
+std::string ToString(const Ledger& ledger) {
+  std::ostringstream text;
+  text << ledger.device_bytes << " device, " << ledger.pinned_bytes << " pinned, "
+       << ledger.managed_bytes << " managed and " << ledger.reserved_address_bytes
+       << " address bytes; " << ledger.contexts << " contexts, " << ledger.streams << " streams, "
+       << ledger.events << " events, " << ledger.pools << " pools, " << ledger.user_objects
+       << " user objects, " << ledger.foreign_ranges << " foreign ranges";
+  return text.str();
+}
+
+Tally Totals() {
+  return Run([] { return TheState().tally; });
+}
+
+std::uint64_t Calls(Call call) {
+  return Run([&] { return TheState().calls[static_cast<std::size_t>(call)]; });
+}
+
+std::uint64_t ContextsEverCreated(int device) {
+  return Run([&] { return TheState().devices.at(device).contexts_created; });
+}
+
+void CollectFaults(bool collect) {
+  Run([&] { TheState().collect_faults = collect; });
+}
+
+std::vector<std::string> TakeFaults() {
+  return Run([] { return std::exchange(TheState().faults, {}); });
+}
+
+void Fail(Call call, Failure failure) {
+  Run([&] {
+    TheState().failing_call = call;
+    TheState().failure = failure;
+  });
+}
+
+void StopFailing() { Fail(Call::kAny, {.times = 0}); }
+
+void Gate::Open() {
+  if (!state_) return;
+  model::Locked([&] {
+    state_->open = true;
+    model::ResumeStalledStreams();
+  });
+}
+
+void Gate::AwaitArrival() const {
+  Run([&] { TheState().changed.wait(TheState().mutex, [&] { return state_->reached; }); });
+}
+
+Gate Stall(Handle stream) {
+  auto gate = std::make_shared<Gate::State>();
+  model::Operation stall;
+  stall.prepare = [gate](const model::Stream&) { return [gate] { return gate->open; }; };
+  Run([&] { model::Submit(stream, stall); });
+  return Gate(gate);
+}
+
+Gate Block(Call call) {
+  return Gate(Run([&] {
+    TheState().blocking_call = call;
+    return TheState().block = std::make_shared<Gate::State>();
+  }));
+}
+
+Handle RetainPrimaryContext(int device) {
+  return Run([&] { return model::RetainPrimary(device); });
+}
+
+void ReleasePrimaryContext(int device) {
+  Run([&] { model::ReleasePrimary(device); });
+}
+
+Handle CreateContext(int device) {
+  return Run([&] { return model::NewContext(device); });
+}
+
+void DestroyContext(Handle context) {
+  Run([&] { model::DeleteContext(context); });
+}
+
+void SetCurrentContext(Handle context) {
+  Run([&] { model::SetContext(context); });
+}
+
+Handle CurrentContext() { return Run(model::GetContext); }
+
+Handle CreateStream(bool blocking) {
+  return Run([&] { return model::NewStream(blocking); });
+}
+
+void DestroyStream(Handle stream) {
+  Run([&] { model::DeleteStream(stream); });
+}
+
+void Wait(Handle stream, Handle other) {
+  Run([&] {
+    auto event = std::make_shared<model::Event>();
+    event->context = model::FindStream(other)->context;
+    Handle handle = TheState().events.Add(event);
+    model::RecordEvent(handle, other);
+    model::DeleteEvent(handle);
+    model::WaitOnStream(model::FindStream(stream), *event);
+  });
+}
+
+void Synchronize(Handle stream) {
+  Run([&] { model::WaitForStream(stream); });
+}
+
+void SynchronizeContext() {
+  Run([] { model::WaitForContext(); });
+}
+
+bool IsIdle(Handle stream) {
+  return Run([&] { return model::FindStream(stream)->lane.end().done(); });
+}
+
+void RunQueuedWork(Handle stream) {
+  Run([&] {
+    const model::Point end = model::FindStream(stream)->lane.end();
+    end.line->RunTo(end.step);
+  });
+}
+
+void Read(Handle stream, const void* address, std::size_t bytes) {
+  Run([&] { model::Submit(stream, {{{model::RangeOf(address, bytes), /*writes=*/false}}}); });
+}
+
+void Write(Handle stream, void* address, std::size_t bytes) {
+  Run([&] { model::Submit(stream, {{{model::RangeOf(address, bytes), /*writes=*/true}}}); });
+}
+
+void HostWrite(void* address, std::size_t bytes) {
+  Run([&] {
+    model::CheckUse(TheState().checker, {model::RangeOf(address, bytes), /*writes=*/true}, {}, {},
+                    "the host's write");
+  });
+}
+
+void Set(Handle stream, void* to, unsigned char value, std::size_t bytes) {
+  Run([&] { model::SetRows(stream, {to}, value, 1, bytes, 1); });
+}
+
+void Copy(Handle stream, void* to, const void* from, std::size_t bytes) {
+  Run([&] { model::CopyRows(stream, {to}, {from}, bytes, 1); });
+}
+
+bool CanReach(int device, const void* address) {
+  return Run([&] {
+    const auto* span = model::FindSpan(model::Address(address));
+    const model::Context* context = TheState().devices.at(device).primary;
+    return span != nullptr && context != nullptr && model::Reaches(*context, span->second);
+  });
+}
+
+void* AllocateDeviceMemory(std::size_t bytes) {
+  void* base = nullptr;
+  model::Locked([&] { base = model::Allocate(model::Memory::kDevice, bytes); });
+  return base;
+}
+
+void FreeDeviceMemory(void* base) {
+  Run([&] { model::Free(base, /*pinned=*/false); });
+}
+
+Handle CreatePool(int device) {
+  return Run([&] { return model::NewPool(device, 0); });
+}
+
+void DestroyPool(Handle pool) {
+  Run([&] { model::DeletePool(pool); });
+}
+
+std::size_t PoolMaxSize(Handle pool) {
+  return Run([&] { return TheState().pools.Get(pool)->max_size; });
+}
+
+void BeginCapture(Handle stream, CaptureMode mode) {
+  Run([&] { model::StartCapture(stream, mode); });
+}
+
+Handle EndCapture(Handle stream) {
+  Handle graph = nullptr;
+  model::Locked([&] { graph = model::FinishCapture(stream); });
+  return graph;
+}
+
+Handle Instantiate(Handle graph) {
+  return Run([&] { return model::CloneGraph(graph); });
+}
+
+void Update(Handle executable, Handle graph) {
+  Run([&] { model::UpdateGraph(executable, graph); });
+}
+
+void Launch(Handle executable, Handle stream) {
+  Run([&] { model::LaunchGraph(executable, stream); });
+}
+
+void DestroyGraph(Handle graph_or_executable) {
+  Run([&] { model::DeleteGraph(graph_or_executable); });
+}
+
+}  // namespace sim

@@ -1,0 +1,92 @@
+// Virtual memory management: reservations, physical pages, and mappings of the one to the other.
+#include <algorithm>
+#include <bit>
+
+#include "tests/sim/model/state.h"
+
+namespace sim::model {
+namespace {
+
+bool HasSpanIn(Range range) {
+  const auto next = FirstEndingAfter(TheState().spans, range.begin);
+  return next != TheState().spans.end() && next->first < range.end;
+}
+
+// The mappings that make up the range exactly. No call takes part of one.
+std::vector<std::uintptr_t> WholeMappings(Range range) {
+  const auto& spans = TheState().spans;
+  std::vector<std::uintptr_t> begins;
+  Require(range.size() > 0);
+  for (std::uintptr_t next = range.begin; next != range.end;) {
+    const auto it = spans.find(next);
+    Require(it != spans.end() && it->second.origin == Span::Origin::kMapped &&
+            it->second.end <= range.end);
+    begins.push_back(next);
+    next = it->second.end;
+  }
+  return begins;
+}
+
+}  // namespace
+
+void* Reserve(std::size_t bytes, std::size_t alignment) {
+  State& state = TheState();
+  Require(bytes > 0 && bytes % kGranularity == 0);
+  Require(alignment == 0 || std::has_single_bit(alignment));
+  Require(bytes <= state.config.max_reservation_bytes, Status::kOutOfMemory);
+  const auto addresses =
+      Mapping::Create(bytes, std::max(alignment, kGranularity), /*accessible=*/false);
+  Require(addresses != nullptr, Status::kOutOfMemory);
+  state.reservations[addresses->begin()] = {addresses->begin() + bytes, addresses};
+  return Pointer(addresses->begin());
+}
+
+void Unreserve(void* address, std::size_t bytes) {
+  auto& reservations = TheState().reservations;
+  const Range range = RangeOf(address, bytes);
+  const auto it = reservations.find(range.begin);
+  Require(it != reservations.end() && it->second.end == range.end && !HasSpanIn(range));
+  reservations.erase(it);
+}
+
+Handle NewPage(int device, std::size_t bytes) {
+  Require(ConfigOf(device).page_mapping, Status::kNotSupported);
+  Require(bytes > 0 && bytes % kGranularity == 0);
+  const auto physical = NewPhysical(Memory::kDevice, device, bytes);
+  return physical ? TheState().pages.Add(physical) : nullptr;
+}
+
+void ReleasePage(Handle page) { TheState().pages.Remove(page); }
+
+void Map(void* address, std::size_t bytes, std::size_t offset, Handle page) {
+  State& state = TheState();
+  const std::shared_ptr<Physical> physical = state.pages.Get(page);
+  const Range range = RangeOf(address, bytes);
+  Require(offset == 0 && bytes == physical->contents->size, Status::kNotSupported);
+  const auto reserved = FirstEndingAfter(state.reservations, range.begin);
+  Require(range.begin % kGranularity == 0 && reserved != state.reservations.end() &&
+          reserved->first <= range.begin && range.end <= reserved->second.end && !HasSpanIn(range));
+  state.spans.emplace(range.begin, Span{.end = range.end,
+                                        .origin = Span::Origin::kMapped,
+                                        .device = physical->device,
+                                        .physical = physical,
+                                        .contents = physical->contents});
+}
+
+void Unmap(void* address, std::size_t bytes) {
+  for (const std::uintptr_t begin : WholeMappings(RangeOf(address, bytes))) {
+    RemoveSpan(begin, "unmapping");
+  }
+}
+
+void SetAccess(void* address, std::size_t bytes, int device, bool allowed) {
+  ConfigOf(device);
+  for (const std::uintptr_t begin : WholeMappings(RangeOf(address, bytes))) {
+    Span& span = TheState().spans.at(begin);
+    Require(!allowed || device == span.device || CanAccessPeer(device, span.device),
+            Status::kInvalidDevice);
+    span.access = (span.access & ~(DeviceSet{1} << device)) | DeviceSet{allowed} << device;
+  }
+}
+
+}  // namespace sim::model

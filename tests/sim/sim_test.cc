@@ -1,0 +1,195 @@
+// The simulation's own tests: every other test relies on it to notice what a GPU would punish.
+// They run on CUDA 12.1.
+#include "tests/sim/sim.h"
+
+#include <dlfcn.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <array>
+#include <thread>
+
+namespace sim {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+constexpr std::size_t kMiB = std::size_t{1} << 20;
+
+void* Symbol(const char* name) {
+  static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
+  return library ? dlsym(library, name) : nullptr;
+}
+
+template <typename... Args>
+Status Cuda(const char* name, Args... args) {
+  return reinterpret_cast<Status (*)(Args...)>(Symbol(name))(args...);
+}
+
+class SimTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_NE(Symbol("cuInit"), nullptr);
+    ASSERT_EQ(Cuda("cuInit", 0), Status::kOk);
+    Configure({});
+    CollectFaults(true);
+    SetCurrentContext(RetainPrimaryContext(0));
+    a_ = CreateStream();
+    b_ = CreateStream();
+    block_ = static_cast<char*>(AllocateDeviceMemory(kMiB));
+  }
+
+  void TearDown() override {
+    FreeDeviceMemory(block_);
+    SetCurrentContext(nullptr);
+    ReleasePrimaryContext(0);
+    EXPECT_THAT(TakeFaults(), IsEmpty());
+    EXPECT_EQ(ToString(Held()), ToString({}));
+  }
+
+  // Type, handle types, location type, device, security attributes, then the reserved bytes.
+  std::array<int, 22> pool_properties_ = {1, 0, 1, 0};
+  Handle a_ = nullptr;
+  Handle b_ = nullptr;
+  char* block_ = nullptr;
+};
+
+TEST_F(SimTest, ExportsOnlyItsVersionsSymbolsAndFields) {
+  EXPECT_NE(Symbol("cuStreamGetId"), nullptr);
+  EXPECT_EQ(Symbol("cuMemAdvise_v2"), nullptr);
+  Handle pool = nullptr;
+  pool_properties_[6] = 1 << 20;
+  EXPECT_EQ(Cuda("cuMemPoolCreate", &pool, pool_properties_.data()), Status::kInvalidValue);
+}
+
+TEST_F(SimTest, UnorderedUsesAreAFaultEvenWhenTheFirstHasFinished) {
+  Write(a_, block_, 100);
+  ASSERT_TRUE(IsIdle(a_));
+  Read(b_, block_ + 99, 1);
+  EXPECT_THAT(TakeFaults(), ElementsAre(HasSubstr("is not ordered after")));
+}
+
+TEST_F(SimTest, ReadsAndNeighboursDoNotRaceButAWriteAfterAReadDoes) {
+  Read(a_, block_, 100);
+  Read(b_, block_ + 50, 100);
+  Write(a_, block_ + 150, 10);
+  Write(a_, block_, 50);
+  EXPECT_THAT(TakeFaults(), IsEmpty());
+  Write(a_, block_ + 149, 1);
+  EXPECT_EQ(TakeFaults().size(), 1);
+}
+
+TEST_F(SimTest, WaitsOrderUsesThroughOtherStreamsAndTheHost) {
+  Handle c = CreateStream();
+  Write(a_, block_, 100);
+  Wait(b_, a_);
+  Wait(c, b_);
+  Write(c, block_, 100);
+  Synchronize(c);
+  Write(a_, block_, 100);
+}
+
+TEST_F(SimTest, TheLegacyStreamOrdersBlockingStreamsOnly) {
+  Write(CreateStream(/*blocking=*/true), block_, 1);
+  Write(nullptr, block_, 1);
+  Write(kPerThreadStream, block_, 1);
+  EXPECT_THAT(TakeFaults(), IsEmpty());
+  std::thread([&, context = CurrentContext()] {
+    SetCurrentContext(context);
+    Write(kPerThreadStream, block_, 1);
+  }).join();
+  Write(a_, block_, 1);
+  EXPECT_EQ(TakeFaults().size(), 2);
+}
+
+TEST_F(SimTest, CopiesRunInStreamOrderBehindAStall) {
+  char seen = 0;
+  Gate gate = Stall(a_);
+  Set(a_, block_ + 5, 42, 1);
+  Wait(b_, a_);
+  Copy(b_, &seen, block_ + 5, 1);
+  EXPECT_EQ(seen, 0);
+  gate.Open();
+  Synchronize(b_);
+  EXPECT_EQ(seen, 42);
+}
+
+TEST_F(SimTest, UnmappingDoesNotWaitAndMappedMemoryStartsClosed) {
+  void* address = nullptr;
+  Handle page = nullptr;
+  const std::array<int, 3> access = {1, 0, 3};
+  const std::size_t zero = 0;
+  ASSERT_EQ(Cuda("cuMemAddressReserve", &address, 4 * kMiB, zero, zero, zero), Status::kOk);
+  ASSERT_EQ(Cuda("cuMemCreate", &page, 4 * kMiB, pool_properties_.data(), zero), Status::kOk);
+  EXPECT_NE(Cuda("cuMemMap", address, 2 * kMiB, zero, page, zero), Status::kOk);
+  ASSERT_EQ(Cuda("cuMemMap", address, 4 * kMiB, zero, page, zero), Status::kOk);
+  ASSERT_EQ(Cuda("cuMemRelease", page), Status::kOk);
+  Write(a_, address, 1);
+  EXPECT_THAT(TakeFaults(), ElementsAre(HasSubstr("closed to it")));
+  ASSERT_EQ(Cuda("cuMemSetAccess", address, 4 * kMiB, access.data(), zero + 1), Status::kOk);
+  Write(a_, address, 1);
+  ASSERT_EQ(Cuda("cuMemUnmap", address, 4 * kMiB), Status::kOk);
+  Write(a_, address, 1);
+  EXPECT_THAT(TakeFaults(), ElementsAre(HasSubstr("unmapping"), HasSubstr("not mapped")));
+  EXPECT_EQ(Cuda("cuMemAddressFree", address, 4 * kMiB), Status::kOk);
+}
+
+TEST_F(SimTest, PoolsReserveBy32MiBAndWantUsesBeforeTheFree) {
+  Handle pool = CreatePool(0);
+  void* block = nullptr;
+  ASSERT_EQ(Cuda("cuMemAllocFromPoolAsync", &block, 33 * kMiB, pool, a_), Status::kOk);
+  EXPECT_EQ(Held().device_bytes, 65 * kMiB);
+  Wait(b_, a_);
+  Read(b_, block, 1);
+  ASSERT_EQ(Cuda("cuMemFreeAsync", block, a_), Status::kOk);
+  EXPECT_THAT(TakeFaults(), ElementsAre(HasSubstr("a pool free")));
+  SynchronizeContext();
+  EXPECT_EQ(Held().device_bytes, kMiB);
+  DestroyPool(pool);
+}
+
+TEST_F(SimTest, AStreamsHandleComesBackWithANewId) {
+  std::uint64_t first = 0;
+  std::uint64_t second = 0;
+  ASSERT_EQ(Cuda("cuStreamGetId", a_, &first), Status::kOk);
+  DestroyStream(a_);
+  EXPECT_EQ(Cuda("cuStreamSynchronize", a_), Status::kInvalidHandle);
+  EXPECT_THAT(TakeFaults(), ElementsAre(HasSubstr("dead handle")));
+  ASSERT_EQ(CreateStream(), a_);
+  ASSERT_EQ(Cuda("cuStreamGetId", a_, &second), Status::kOk);
+  EXPECT_NE(first, second);
+}
+
+TEST_F(SimTest, UnsafeCallsBreakACaptureUnlessTheThreadIsRelaxed) {
+  BeginCapture(a_);
+  EXPECT_EQ(Cuda("cuStreamQuery", b_), Status::kCaptureUnsupported);
+  EXPECT_EQ(EndCapture(a_), nullptr);
+
+  int mode = 2;
+  ASSERT_EQ(Cuda("cuThreadExchangeStreamCaptureMode", &mode), Status::kOk);
+  BeginCapture(a_);
+  EXPECT_EQ(Cuda("cuStreamQuery", b_), Status::kOk);
+  EXPECT_NE(EndCapture(a_), nullptr);
+  BeginCapture(a_);
+  EXPECT_EQ(Cuda("cuCtxSynchronize"), Status::kCaptureUnsupported);
+  EXPECT_EQ(EndCapture(a_), nullptr);
+  ASSERT_EQ(Cuda("cuThreadExchangeStreamCaptureMode", &mode), Status::kOk);
+}
+
+TEST_F(SimTest, AGraphIsCheckedWithinItselfAndAtEachLaunch) {
+  BeginCapture(a_);
+  Wait(b_, a_);
+  Write(a_, block_, 1);
+  Write(b_, block_, 1);
+  Wait(a_, b_);
+  Handle executable = Instantiate(EndCapture(a_));
+  EXPECT_THAT(TakeFaults(), ElementsAre(HasSubstr("a captured use")));
+  Write(b_, block_, 1);
+  Launch(executable, a_);
+  EXPECT_EQ(TakeFaults().size(), 1);
+}
+
+}  // namespace
+}  // namespace sim
