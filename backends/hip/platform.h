@@ -15,13 +15,20 @@ namespace usmm::internal::hip {
 inline constexpr bool kOnNvidia = true;
 using NativeUserObject = hipUserObject_t;
 
-// The 5.7 headers lack these two.
-inline hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus* status) {
-  return hipCUDAErrorTohipError(cudaStreamIsCapturing(stream, status));
-}
-inline hipError_t hipLaunchHostFunc(hipStream_t stream, hipHostFn_t function, void* data) {
-  return hipCUDAErrorTohipError(cudaLaunchHostFunc(stream, function, data));
-}
+// The headers give these wrappers to nvcc only.
+#define USMM_HIP_FORWARD(name)                          \
+  hipError_t hip##name(auto... args) {                  \
+    return hipCUDAErrorTohipError(cuda##name(args...)); \
+  }
+USMM_HIP_FORWARD(GraphRetainUserObject)
+USMM_HIP_FORWARD(LaunchHostFunc)
+USMM_HIP_FORWARD(StreamGetCaptureInfo)
+USMM_HIP_FORWARD(StreamGetCaptureInfo_v2)
+USMM_HIP_FORWARD(StreamIsCapturing)
+USMM_HIP_FORWARD(ThreadExchangeStreamCaptureMode)
+USMM_HIP_FORWARD(UserObjectCreate)
+USMM_HIP_FORWARD(UserObjectRelease)
+#undef USMM_HIP_FORWARD
 
 // An address, for wrappers that take a pointer and for those that take an integer.
 template <typename Pointer, typename Integer>
