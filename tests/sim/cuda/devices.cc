@@ -71,6 +71,8 @@ int Attribute(int attribute, int device) {
       return config.managed_memory && config.oversubscription;
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED:
       return since(1002, config.page_mapping);
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
+      return since(1100, config.page_mapping);
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
       return since(1102, model::HasPools(device));
     default:

@@ -220,6 +220,13 @@ SINCE(0, cuMemcpyAsync)(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream
              [&] { model::CopyRows(stream, {ToPointer(to)}, {ToPointer(from)}, bytes, 1); });
 }
 
+SINCE(0, cuMemcpyDtoH_v2)(void* to, CUdeviceptr from, size_t bytes) {
+  return Run(Call::kTransfer, [&] {
+    model::CopyRows(nullptr, {to}, {ToPointer(from)}, bytes, 1);
+    model::WaitForStream(nullptr);
+  });
+}
+
 SINCE(0, cuMemcpy2DAsync_v2)(const CUDA_MEMCPY2D* copy, CUstream stream) {
   return Run(Call::kTransfer, [&] {
     const size_t width = copy->WidthInBytes;
