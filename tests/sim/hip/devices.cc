@@ -144,6 +144,15 @@ SINCE(0, hipSetDevice)(int device) {
   return Run(Call::kSwitchContext, [&] { model::SetDevice(device); });
 }
 
+SINCE(0, hipDevicePrimaryCtxRetain)(hipCtx_t* context, hipDevice_t device) {
+  return Run(Call::kRetainContext, [&] { Store(context, model::RetainPrimary(device)); });
+}
+
+// A device's context lives as long as the runtime.
+SINCE(0, hipDevicePrimaryCtxRelease)(hipDevice_t /*device*/) {
+  return Run(Call::kReleaseContext, [] {});
+}
+
 SINCE(0, hipDeviceSynchronize)() {
   return Run(Call::kSynchronizeContext, [&] { model::WaitForContext(); });
 }
