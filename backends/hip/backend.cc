@@ -1,5 +1,6 @@
 // The HIP backend: the shared GPU backend, with the abilities that this runtime and device have.
 #include <bit>
+#include <cstddef>
 #include <memory>
 #include <utility>
 
@@ -15,6 +16,16 @@
 namespace usmm::internal {
 namespace hip {
 namespace {
+
+// Each set of headers vouches for the layouts of its own release.
+template <typename Layout>
+constexpr bool kMatchesHeaders =
+    offsetof(Layout, type) == offsetof(hipMemAllocationProp, type) &&
+    offsetof(Layout, ordinal) == offsetof(hipMemAllocationProp, location.id);
+static_assert(kMatchesHeaders<PageProperties> ||
+              (kMatchesHeaders<EarlyPageProperties> && HIP_VERSION < kSettledPageProperties));
+static_assert(offsetof(PointerAttributes, is_managed) ==
+              offsetof(hipPointerAttribute_t, isManaged));
 
 template <typename Layout>
 Result<std::unique_ptr<PageMapper>> CreatePageMapperWith(Gpu<Api>& gpu) {

@@ -16,10 +16,8 @@ inline constexpr bool kOnNvidia = true;
 using NativeUserObject = hipUserObject_t;
 
 // The headers give these wrappers to nvcc only.
-#define USMM_HIP_FORWARD(name)                          \
-  hipError_t hip##name(auto... args) {                  \
-    return hipCUDAErrorTohipError(cuda##name(args...)); \
-  }
+#define USMM_HIP_FORWARD(name) \
+  hipError_t hip##name(auto... args) { return hipCUDAErrorTohipError(cuda##name(args...)); }
 USMM_HIP_FORWARD(GraphRetainUserObject)
 USMM_HIP_FORWARD(LaunchHostFunc)
 USMM_HIP_FORWARD(StreamGetCaptureInfo)
