@@ -28,6 +28,14 @@ auto Run(Body body) {
   }
 }
 
+Handle RecordNewEvent(Handle stream) {
+  auto event = std::make_shared<model::Event>();
+  event->context = model::FindStream(stream)->context;
+  Handle handle = TheState().events.Add(event);
+  model::RecordEvent(handle, stream);
+  return handle;
+}
+
 }  // namespace
 
 Driver LoadedDriver() { return TheState().driver; }
@@ -178,11 +186,7 @@ void DestroyStream(Handle stream) {
 
 void Wait(Handle stream, Handle other) {
   Run([&] {
-    auto event = std::make_shared<model::Event>();
-    event->context = model::FindStream(other)->context;
-    Handle handle = TheState().events.Add(event);
-    model::RecordEvent(handle, other);
-    model::DeleteEvent(handle);
+    const std::shared_ptr<model::Event> event = TheState().events.Remove(RecordNewEvent(other));
     model::WaitOnStream(model::FindStream(stream), *event);
   });
 }
@@ -204,6 +208,18 @@ void RunQueuedWork(Handle stream) {
     const model::Point end = model::FindStream(stream)->lane.end();
     end.line->RunTo(end.step);
   });
+}
+
+Handle CreateFence(Handle stream) {
+  return Run([&] { return RecordNewEvent(stream); });
+}
+
+bool HasFinished(Handle fence) {
+  return model::Locked([&] { model::Query(TheState().events.Get(fence)->clock); }) == Status::kOk;
+}
+
+void DestroyFence(Handle fence) {
+  Run([&] { model::DeleteEvent(fence); });
 }
 
 void Read(Handle stream, const void* address, std::size_t bytes) {

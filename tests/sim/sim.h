@@ -242,6 +242,10 @@ void SynchronizeContext();
 bool IsIdle(Handle stream);
 // Runs the stream's work, and likewise tells the checker nothing.
 void RunQueuedWork(Handle stream);
+// The fences of a scheduler other than the driver's, which no rule of capture restricts.
+Handle CreateFence(Handle stream);
+bool HasFinished(Handle fence);
+void DestroyFence(Handle fence);
 
 // Kernels that only the checker sees: they cost nothing, whatever their size.
 void Read(Handle stream, const void* address, std::size_t bytes);

@@ -320,6 +320,8 @@ void WaitOnStream(const std::shared_ptr<Stream>& stream, const Event& event);
 void Submit(Handle stream, const Operation& operation);
 // Submits to a stream that is not capturing and is already ordered.
 void Execute(const std::shared_ptr<Stream>& stream, const Operation& operation);
+// Reports kNotReady unless the work has finished.
+void Query(const Clock& clock);
 // Releases the lock while it waits.
 void WaitUntilDone(Clock clock);
 void ResumeStalledStreams();

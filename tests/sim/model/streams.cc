@@ -15,14 +15,6 @@ bool RunTo(const Clock& clock) {
   return done;
 }
 
-void Query(const Clock& clock) {
-  State& state = TheState();
-  const int interval = state.config.queries_per_progress;
-  if (!clock.done() && interval > 0 && ++state.unfinished_queries % interval == 0) RunTo(clock);
-  if (clock.done()) return clock.Observe();
-  Report(Status::kNotReady);
-}
-
 // What a wait of the host for this stream covers.
 Clock HostView(Handle handle) {
   ForbidCapturing(handle);
@@ -165,6 +157,14 @@ void Submit(Handle handle, const Operation& operation) {
 void WaitUntilDone(Clock clock) {  // NOLINT(performance-unnecessary-value-param)
   TheState().changed.wait(TheState().mutex, [&] { return RunTo(clock); });
   clock.Observe();
+}
+
+void Query(const Clock& clock) {
+  State& state = TheState();
+  const int interval = state.config.queries_per_progress;
+  if (!clock.done() && interval > 0 && ++state.unfinished_queries % interval == 0) RunTo(clock);
+  if (clock.done()) return clock.Observe();
+  Report(Status::kNotReady);
 }
 
 Handle NewStream(bool blocking) {
