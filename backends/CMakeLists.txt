@@ -1,4 +1,9 @@
-target_sources(usmm_objects PRIVATE backends.cc)
+target_sources(usmm_objects PRIVATE
+  backends.cc
+  cpu/address_sanitizer.cc
+  cpu/cpu_backend.cc
+  cpu/scheduler.cc
+  cpu/shared_files.cc)
 
 option(USMM_CUDA "Build the CUDA backend if its headers are found" ON)
 option(USMM_HIP "Build the HIP backend if its headers are found" ON)

@@ -1,17 +1,58 @@
 # usmm_objects holds all the code. The library exports its public part, and tests of the inner
 # parts link the objects themselves.
 add_library(usmm_objects OBJECT
+  arena/arena.cc
+  arena/lane.cc
+  arena/lane_table.cc
+  arena/live_ledger.cc
+  arena/owner_map.cc
+  backing/heap.cc
+  backing/pages.cc
+  backing/slabs.cc
   base/biased_lock.cc
   base/host_memory.cc
+  base/mutex.cc
   base/result.cc
   base/settings.cc
   base/system.cc
-  base/text.cc)
+  base/text.cc
+  diagnostics/canaries.cc
+  diagnostics/guard.cc
+  diagnostics/leak_list.cc
+  driver/driver_allocator.cc
+  driver/driver_source.cc
+  front/device.cc
+  front/device_state.cc
+  front/fill.cc
+  front/locate.cc
+  front/memory.cc
+  front/open_device.cc
+  front/outside_blocks.cc
+  front/pool.cc
+  front/pool_factory.cc
+  front/pool_state.cc
+  front/process.cc
+  front/running_out.cc
+  front/sharing.cc
+  front/stream.cc
+  front/transfer.cc
+  front/validation.cc
+  placement/block_index.cc
+  placement/blocks.cc
+  placement/placement.cc
+  placement/range_set.cc
+  strategy/block_registry.cc
+  streams/device_streams.cc
+  streams/fences.cc
+  streams/stream_state.cc
+  streams/stream_timeline.cc
+  streams/timeline.cc)
 target_include_directories(usmm_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
 target_compile_definitions(usmm_objects PRIVATE USMM_VERSION="${PROJECT_VERSION}")
 target_compile_options(usmm_objects PRIVATE -fno-semantic-interposition)
 target_link_libraries(usmm_objects PUBLIC
-  absl::btree absl::cleanup absl::flat_hash_map absl::function_ref absl::inlined_vector absl::int128
+  absl::btree absl::cleanup absl::flat_hash_map absl::flat_hash_set
+  absl::function_ref absl::inlined_vector absl::int128
   absl::str_format absl::strings Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(usmm_objects PROPERTIES
   CXX_VISIBILITY_PRESET hidden

@@ -202,6 +202,18 @@ class USMM_API ForeignMemory : public Interface {
   virtual Result<std::optional<Allocation>> Query(const void* address) = 0;
 };
 
+// A tool such as AddressSanitizer, which sees only the driver's allocations unless it is told of
+// the blocks inside them. Ranges may overlap earlier ones in any way.
+class USMM_API MemoryChecker : public Interface {
+ public:
+  // A page or slab joins a pool, or is about to leave it.
+  virtual void AddHeap(void* base, std::size_t bytes) = 0;
+  virtual void RemoveHeap(void* base, std::size_t bytes) = 0;
+  virtual void Allow(void* address, std::size_t bytes) = 0;
+  // Work that is already queued may still use the range.
+  virtual void Forbid(void* address, std::size_t bytes) = 0;
+};
+
 class USMM_API Backend : public Interface {
  public:
   // The device's own limits, asked once. Of the abilities, only oversubscription is read: the front
@@ -213,6 +225,9 @@ class USMM_API Backend : public Interface {
   virtual bool survives_fork_and_exit() const { return false; }
   // Whether Free waits for the whole device, as cuMemFree does.
   virtual bool free_waits() const { return true; }
+
+  // An error if a pool of device memory with the driver strategy cannot have a max_size.
+  virtual Result<void> CheckDriverCap() { return {}; }
 
   // One plain allocation, aligned to DeviceInfo::default_alignment at least. Host and shared memory
   // can be used by every device of the family.
@@ -231,6 +246,7 @@ class USMM_API Backend : public Interface {
   virtual Sharing* sharing(Kind /*kind*/) { return nullptr; }
   virtual Peers* peers() { return nullptr; }
   virtual ForeignMemory* foreign_memory() { return nullptr; }
+  virtual MemoryChecker* checker() { return nullptr; }  // Only while a tool is watching.
 };
 
 }  // namespace usmm

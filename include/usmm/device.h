@@ -45,7 +45,7 @@ struct DeviceOptions {
 struct MemoryInfo {
   std::size_t total_bytes = 0;
   std::size_t free_bytes = 0;         // As the driver reports it.
-  std::size_t reclaimable_bytes = 0;  // Held by this device's pools, but in no live block.
+  std::size_t reclaimable_bytes = 0;  // Held by its pools of device memory, but in no live block.
 };
 
 // A handle: copies name the same device, and any thread may use them. Pools, streams and blocks may

@@ -69,7 +69,7 @@ struct DeviceInfo {
   std::size_t global_mem_size = 0;
   PerKind<std::size_t> max_alloc_size;  // MaxAllocSize. 0 for a kind that the device lacks.
   std::size_t local_mem_size = 0;       // The most that one work-group can use.
-  std::size_t default_alignment = 256;  // A power of two from 16 to 4096.
+  std::size_t default_alignment = 256;  // A power of two from 64 to 4096.
   Abilities abilities;
 };
 

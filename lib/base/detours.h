@@ -4,6 +4,7 @@
 #define USMM_LIB_BASE_DETOURS_H_
 
 #include <atomic>
+#include <string>
 
 #include "usmm/backend.h"
 
@@ -27,6 +28,12 @@ inline bool DriversGone() { return IsSet(Detour::kForked) || IsSet(Detour::kExit
 // Whether the backend must not be called any more. What it holds is then left to the system.
 inline bool IsGone(const Backend& backend) {
   return DriversGone() && !backend.survives_fork_and_exit();
+}
+
+inline Error DriverGoneError(const std::string& device) {
+  return {ErrorCode::kDriverGone,
+          device + (IsSet(Detour::kForked) ? " cannot be used after fork; start the child with exec"
+                                           : " cannot be used while the process exits")};
 }
 
 }  // namespace usmm::internal

@@ -66,7 +66,7 @@ Result<std::size_t> ParseSize(std::string_view text) {
   }
 
   std::uint64_t whole = 0;
-  const bool fits = absl::SimpleAtoi("0" + number.substr(0, point), &whole);
+  const bool fits = point == 0 || absl::SimpleAtoi(number.substr(0, point), &whole);
   absl::uint128 numerator = 0;
   absl::uint128 denominator = 1;
   for (const char digit : decimals.substr(0, kMostDecimals)) {

@@ -1,0 +1,161 @@
+// The CPU as a device. All three kinds are private anonymous pages.
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <string>
+
+#include "absl/strings/ascii.h"
+#include "backends/backends.h"
+#include "backends/cpu/address_sanitizer.h"
+#include "backends/cpu/scheduler.h"
+#include "backends/cpu/shared_files.h"
+#include "lib/base/host_memory.h"
+#include "lib/base/range.h"
+#include "lib/base/system.h"
+#include "lib/base/try.h"
+
+namespace usmm::internal {
+namespace cpu {
+namespace {
+
+constexpr std::size_t kCacheLine = 64;
+
+std::string ProcessorName() {
+  std::ifstream cpuinfo("/proc/cpuinfo");
+  for (std::string line; std::getline(cpuinfo, line);) {
+    if (line.starts_with("model name")) {
+      return std::string(absl::StripAsciiWhitespace(line.substr(line.find(':') + 1)));
+    }
+  }
+  return "CPU";
+}
+
+class CpuTransfers final : public Transfers {
+ public:
+  Result<void> Copy(NativeStream stream, void* to, std::size_t to_pitch, const void* from,
+                    std::size_t from_pitch, Extent2D extent) override {
+    return Submit(stream, extent, [=] {
+      for (std::size_t row = 0; row < extent.height; ++row) {
+        std::memcpy(static_cast<char*>(to) + row * to_pitch,
+                    static_cast<const char*>(from) + row * from_pitch, extent.width);
+      }
+    });
+  }
+
+  Result<void> Set(NativeStream stream, void* to, std::size_t pitch, std::uint32_t value,
+                   std::size_t value_size, Extent2D extent) override {
+    return Submit(stream, extent, [=] {
+      for (std::size_t row = 0; row < extent.height; ++row) {
+        void* start = static_cast<char*>(to) + row * pitch;
+        if (value_size == 1) Repeat<std::uint8_t>(start, extent.width, value);
+        if (value_size == 2) Repeat<std::uint16_t>(start, extent.width, value);
+        if (value_size == 4) Repeat<std::uint32_t>(start, extent.width, value);
+      }
+    });
+  }
+
+ private:
+  template <typename Word>
+  static void Repeat(void* to, std::size_t bytes, std::uint32_t value) {
+    std::fill_n(static_cast<Word*>(to), bytes / sizeof(Word), static_cast<Word>(value));
+  }
+
+  static Result<void> Submit(NativeStream stream, Extent2D extent, std::function<void()> work) {
+    constexpr std::size_t kCheaperThanWakingAThread = 4 * kKiB;
+    return extent.width * extent.height <= kCheaperThanWakingAThread
+               ? Scheduler::Get().RunOrEnqueue(stream, std::move(work))
+               : Scheduler::Get().Enqueue(stream, std::move(work));
+  }
+};
+
+class CpuPages final : public PageMapper {
+ public:
+  std::size_t granularity() const override { return system::PageSize(); }
+  Result<void*> Reserve(std::size_t bytes, std::size_t alignment) override {
+    return system::Reserve(bytes, alignment);
+  }
+  void Unreserve(void* address, std::size_t bytes) override { system::Unmap(address, bytes); }
+  Result<Page> Map(void* address, std::size_t bytes) override {
+    USMM_TRY(system::Commit(address, bytes));
+    return Page{};
+  }
+  Result<void> Unmap(void* address, std::size_t bytes, Page) override {
+    return system::Decommit(address, bytes);
+  }
+};
+
+// The CPU reaches all of the process's memory as it is.
+class CpuForeignMemory final : public ForeignMemory {
+ public:
+  Result<void> Register(void*, std::size_t) override { return {}; }
+  Result<void> Unregister(void*) override { return {}; }
+  Result<std::optional<Allocation>> Query(const void*) override { return std::nullopt; }
+};
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(std::size_t memory_size) : memory_size_(memory_size) {}
+
+  DeviceInfo Describe() override {
+    DeviceInfo info;
+    info.id = "cpu";
+    info.name = ProcessorName();
+    info.driver = "Linux";
+    info.global_mem_size = memory_size_;
+    info.max_alloc_size = {memory_size_, memory_size_, memory_size_};
+    info.local_mem_size = system::CacheSize();
+    info.default_alignment = kCacheLine;
+    return info;
+  }
+
+  const void* family() const override { return &Scheduler::Get(); }
+  bool survives_fork_and_exit() const override { return true; }
+  bool free_waits() const override { return false; }
+
+  Result<void*> Allocate(Kind, std::size_t bytes) override {
+    return system::Map(bytes, bytes >= kGranule ? kGranule : 1);
+  }
+  Result<void> Free(Kind, void* base, std::size_t bytes) override {
+    system::Unmap(base, bytes);
+    return {};
+  }
+  Result<std::size_t> FreeBytes() override {
+    return std::min(memory_size_, QueryHostMemory(system::PhysicalMemory()).available);
+  }
+
+  Streams& streams() override { return Scheduler::Get(); }
+  Transfers& transfers() override { return transfers_; }
+  PageMapper* page_mapper(Kind) override { return &pages_; }
+  Sharing* sharing(Kind) override { return &Files(); }
+  ForeignMemory* foreign_memory() override { return &foreign_memory_; }
+  MemoryChecker* checker() override { return AddressSanitizer(); }
+
+ private:
+  // One for the process, so that an import can be closed through any Device.
+  static SharedFiles& Files() {
+    static SharedFiles& files = *new SharedFiles;
+    return files;
+  }
+
+  const std::size_t memory_size_;
+  CpuTransfers transfers_;
+  CpuPages pages_;
+  CpuForeignMemory foreign_memory_;
+};
+
+Result<int> CountDevices() { return 1; }
+
+Result<std::unique_ptr<Backend>> Open(const BackendRequest& request) {
+  if (request.context != nullptr) {
+    return Error(ErrorCode::kInvalidArgument, "the CPU has no contexts to adopt");
+  }
+  return std::make_unique<CpuBackend>(request.host_memory_size);
+}
+
+}  // namespace
+}  // namespace cpu
+
+const BackendFactory kCpuBackend = {"cpu", cpu::CountDevices, cpu::Open};
+
+}  // namespace usmm::internal

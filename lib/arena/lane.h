@@ -1,0 +1,160 @@
+// One stream's share of one arena: the extents that it has borrowed, and the blocks in them.
+//
+// What is free in a lane may be given to its stream at once. In an ordered lane that includes
+// blocks freed on that stream, whose work may still be running. Any other free waits in the inbox.
+//
+// All state is under the lane's lock, and no driver call is made while that is held. A lane is
+// recycled but never deleted, so a stale pointer is safe: calls that allocate say whose lane they
+// expect, and calls about a block find it only if it is here.
+#ifndef USMM_LIB_ARENA_LANE_H_
+#define USMM_LIB_ARENA_LANE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "lib/arena/live_ledger.h"
+#include "lib/base/biased_lock.h"
+#include "lib/placement/blocks.h"
+#include "lib/strategy/allocator.h"
+#include "lib/streams/deferred.h"
+
+namespace usmm::internal {
+
+class alignas(64) Lane {
+ public:
+  struct Options {
+    const Allocator* arena = nullptr;
+    LiveLedger* ledger = nullptr;
+    std::shared_ptr<StreamState> stream;  // Null for blocks that are usable anywhere.
+    bool ordered = false;
+    bool quick = false;  // Whether TryFree may succeed.
+    std::size_t unit = 0;
+    std::size_t padding = 0;
+  };
+
+  // Free granules that have left the lane, and may still be in use until `after` has passed.
+  struct Recalled {
+    std::vector<Range> ranges;
+    Points after;
+  };
+
+  static Lane& Open(Options options);
+  // For a lane with no blocks. What it still holds is forgotten.
+  void Recycle();
+
+  // The fast paths. They do nothing if the lane is not the expected one or the case is not plain.
+  Address TryAllocate(const Allocator* arena, const StreamState* stream, std::size_t bytes);
+  bool MayFreeQuickly(const StreamState* stream) const { return quick_stream_ == stream; }
+  bool TryFree(const StreamState* stream, Address block);
+  void StopQuickFrees();
+
+  bool Serves(const Allocator* arena, const StreamState* stream) const {
+    return arena_ == arena && stream_ == stream;
+  }
+  // 0 only if nothing fits, even after adding `loan`, which must be idle.
+  Address Allocate(const Allocator* arena, const Request& request, const Extent* loan = nullptr);
+  // `freed_on` is the end of the work on the disposal's stream, if it has one.
+  bool Free(Address block, Disposal& disposal, std::optional<Point> freed_on);
+  bool AddUse(Address block, std::shared_ptr<StreamState> stream);
+  Block Locate(Address address);
+
+  // Frees the blocks of the inbox whose work has finished, and says whether there were any.
+  bool Collect();
+  void ListAwaited(Points& awaited);
+  // What the first batch of the inbox with at least `bytes` waits for.
+  std::optional<Points> FindPending(std::size_t bytes);
+  // Frees the blocks that wait for `after`, which the lane's stream has been made to wait for.
+  void AcceptPending(const Points& after);
+
+  // Adds memory that is safe in the order of the lane's stream as of now.
+  void AddOrdered(const Extent& extent);
+  Recalled Recall();
+  void DrainCache();
+  Range tail();
+  std::size_t LargestFree();
+
+  // These take no lock.
+  const StreamState* stream() const { return stream_; }
+  bool ordered() const { return ordered_; }
+  std::size_t held_bytes() const { return held_bytes_; }
+  std::size_t live_bytes() const { return account_.live(); }
+  std::size_t pending_bytes() const { return inbox_.bytes(); }
+  std::uint64_t allocations() const { return allocations_; }
+  std::size_t live_blocks() const { return SaturatingSub(allocations_, frees_); }
+  // Whether Recall might return something.
+  bool changed_since_recall() const { return frees_ != frees_at_recall_; }
+
+ private:
+  using Guard = BiasedLock::Guard;
+  static constexpr std::uint64_t kChanged = UINT64_MAX;
+
+  void CountAllocation(std::size_t bytes) {
+    allocations_ += 1;
+    account_.Add(bytes);
+  }
+  void CountFree(std::size_t bytes) {
+    frees_ += 1;
+    account_.Subtract(bytes);
+  }
+  void NoteStreamWork() { last_free_ = timeline_->now(); }
+  void AddExtent(const Extent& extent);
+  template <typename Predicate>
+  bool ReleasePending(Predicate is_safe);
+
+  friend class LaneStore;
+
+  BiasedLock lock_;
+  Relaxed<const Allocator*> arena_;
+  Relaxed<const StreamState*> stream_;
+  Relaxed<const StreamState*> quick_stream_;
+  const Timeline* timeline_ = nullptr;
+  Tick last_free_ = 0;  // In an ordered lane, free memory is idle once this has passed.
+  Relaxed<std::uint64_t> allocations_;
+  Relaxed<std::uint64_t> frees_;
+  LiveLedger::Account account_;
+  std::optional<Blocks> blocks_;
+
+  Relaxed<bool> ordered_;
+  Relaxed<std::size_t> held_bytes_;
+  Relaxed<std::uint64_t> frees_at_recall_;
+  std::shared_ptr<StreamState> shared_stream_;
+  Deferred<Address> inbox_;
+  absl::flat_hash_map<Address, Uses> uses_;  // Of the blocks marked Blocks::kMarked.
+};
+
+inline Address Lane::TryAllocate(const Allocator* arena, const StreamState* stream,
+                                 std::size_t bytes) {
+  const Guard guard(lock_);
+  if (!Serves(arena, stream)) [[unlikely]] {
+    return 0;
+  }
+  const Address block = blocks_->Allocate(bytes);
+  if (block != 0) [[likely]] {
+    CountAllocation(bytes);
+  }
+  return block;
+}
+
+inline bool Lane::TryFree(const StreamState* stream, Address block) {
+  const Guard guard(lock_);
+  if (!MayFreeQuickly(stream)) [[unlikely]] {
+    return false;
+  }
+  Blocks::Entry& entry = blocks_->Find(block);
+  // A pointer with low bits set finds no entry, so this matches only a live block with no flags.
+  if (entry.key != block) [[unlikely]] {
+    return false;
+  }
+  NoteStreamWork();
+  CountFree(entry.bytes);
+  blocks_->Release(entry);
+  return true;
+}
+
+}  // namespace usmm::internal
+
+#endif  // USMM_LIB_ARENA_LANE_H_

@@ -1,0 +1,76 @@
+// Keeps a pool's peak of live bytes with no shared write on the fast path.
+//
+// Each lane has a ceiling, and the ceilings add up to no more than the peak. Below its ceiling a
+// lane cannot set a record, so it tells no one. Above it, it takes back the room that other lanes
+// are not using, and only if that is too little does the peak rise. That is exact unless the other
+// lanes change meanwhile.
+#ifndef USMM_LIB_ARENA_LIVE_LEDGER_H_
+#define USMM_LIB_ARENA_LIVE_LEDGER_H_
+
+#include <cstddef>
+#include <mutex>
+
+#include "lib/base/relaxed.h"
+
+namespace usmm::internal {
+
+// Its mutex is a leaf. It is always taken under a lock that a fork holds, so it need not be one.
+class LiveLedger {
+ public:
+  // Changed by one thread at a time.
+  class Account {
+   public:
+    void Open(LiveLedger& ledger) { ledger_ = &ledger; }
+    // With nothing live.
+    void Close() { ledger_->Close(*this); }
+
+    std::size_t live() const { return live_; }
+
+    void Add(std::size_t bytes) {
+      const std::size_t live = live_ + bytes;
+      live_ = live;
+      if (live > ceiling_) [[unlikely]] {
+        ledger_->Raise(*this);
+      }
+    }
+
+    void Subtract(std::size_t bytes) {
+      live_ -= bytes;
+      if (!listed_) [[unlikely]] {
+        ledger_->Offer(*this);
+      }
+    }
+
+   private:
+    friend class LiveLedger;
+
+    Relaxed<std::size_t> live_;
+    // These three are written under the ledger's mutex.
+    Relaxed<std::size_t> ceiling_;
+    Relaxed<bool> listed_;  // It may have room to spare.
+    Account* next_ = nullptr;
+    LiveLedger* ledger_ = nullptr;
+  };
+
+  std::size_t peak() const { return peak_; }
+  void ResetPeak();
+
+ private:
+  void Raise(Account& account);
+  void Offer(Account& account);
+  void Close(Account& account);
+
+  void List(Account& account);
+  void SetCeiling(Account& account, std::size_t ceiling);
+  // Takes the first listed account's room away.
+  void Reclaim();
+
+  std::mutex mutex_;
+  Account* listed_ = nullptr;
+  std::size_t ceilings_ = 0;
+  Relaxed<std::size_t> peak_;
+};
+
+}  // namespace usmm::internal
+
+#endif  // USMM_LIB_ARENA_LIVE_LEDGER_H_

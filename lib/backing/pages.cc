@@ -1,0 +1,172 @@
+#include "lib/backing/pages.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "lib/base/try.h"
+
+namespace usmm::internal {
+namespace {
+
+// A driver call costs the same for a page of any size, but one live byte pins a whole page. So
+// pages are a fixed share of what the pool could reach: large on an empty card, small under a cap.
+constexpr std::size_t kPagesInFullPool = 1024;
+constexpr std::size_t kLargestPage = 64 * kMiB;
+constexpr std::size_t kTightDivisor = 4;
+
+// Small requests grow the pool by a step, which keeps the calls few and the overshoot small.
+constexpr std::size_t kStepsInPool = 32;
+constexpr std::size_t kSmallestStep = 2 * kMiB;
+constexpr std::size_t kLargestStep = 16 * kMiB;
+
+constexpr std::size_t kBytesBetweenLooks = 512 * kMiB;
+constexpr std::size_t kAddressesPerByte = 4;
+
+}  // namespace
+
+Pages::Pages(Backend& backend, PageMapper& mapper, std::size_t capacity, Stock& stock)
+    : backend_(backend),
+      mapper_(mapper),
+      granularity_(std::max(mapper.granularity(), kGranule)),
+      capacity_(capacity),
+      stock_(stock) {}
+
+Pages::~Pages() {
+  if (!pages_.empty()) return;
+  for (const Range& range : reservations_) mapper_.Unreserve(ToPointer(range.begin), range.size());
+}
+
+Result<void> Pages::Grow(const Need& need, const Allowance& allowance) {
+  std::optional<Range> plan = Plan(need);
+  if (!plan) {
+    if (need.bytes > allowance.room()) return NoRoom(need.bytes, allowance);
+    USMM_TRY(ReserveAddresses(need));
+    plan = Plan(need);
+  }
+  if (plan->empty()) return {};
+  if (plan->size() > allowance.room()) return NoRoom(plan->size(), allowance);
+
+  const std::size_t page_size = ChoosePageSize(allowance);
+  if (!allowance.tight) {
+    const std::size_t step =
+        std::min({std::clamp(allowance.reserved / kStepsInPool, kSmallestStep, kLargestStep),
+                  page_size, allowance.room(), unmapped_.Around(plan->begin).end - plan->begin});
+    plan->end = std::max(plan->end, plan->begin + AlignDown(step, granularity_));
+  }
+
+  for (Address begin = plan->begin; begin < plan->end; begin += page_size) {
+    Result<void> mapped = MapPage({begin, std::min(begin + page_size, plan->end)});
+    if (mapped) continue;
+    // A page that will not unmap stays in the stock, where a later trim finds it.
+    for (Address undo = plan->begin; undo < begin; undo += page_size) (void)UnmapPage(undo);
+    mapped_since_look_ = kUnlimited;
+    return mapped;
+  }
+  mapped_since_look_ += plan->size();
+  return {};
+}
+
+std::optional<Range> Pages::Plan(const Need& need) const {
+  std::optional<Range> best;
+  for (const Range& hole : unmapped_.SmallestFirst()) {
+    Range window = stock_.idle.Widen(hole);
+    if (window.begin == need.tail.end && !stock_.idle.IsWall(window.begin)) {
+      window.begin = need.tail.begin;
+    }
+    if (!window.Fits(need.bytes, need.alignment)) continue;
+    const Address begin = AlignUp(window.begin, need.alignment);
+    const Range missing = {std::max(hole.begin, AlignDown(begin, granularity_)),
+                           std::min(hole.end, AlignUp(begin + need.bytes, granularity_))};
+    if (missing.empty()) return Range();
+    if (!best || missing.size() < best->size()) best = missing;
+  }
+  return best;
+}
+
+Result<void> Pages::ReserveAddresses(const Need& need) {
+  const std::size_t least =
+      AlignUp(need.bytes + SaturatingSub(need.alignment, granularity_), granularity_);
+  for (std::size_t bytes = kAddressesPerByte * capacity_;; bytes /= 4) {
+    bytes = std::max(least, AlignUp(bytes, granularity_));
+    const Result<void*> base = mapper_.Reserve(bytes, std::max(granularity_, 2 * kMiB));
+    if (base) {
+      const Range reservation = {ToAddress(*base), ToAddress(*base) + bytes};
+      reservations_.push_back(reservation);
+      stock_.idle.AddRegion(reservation);
+      unmapped_.AddRegion(reservation);
+      unmapped_.Insert(reservation);
+      return {};
+    }
+    if (bytes / 4 < std::max(least / 4 + 1, granularity_)) {
+      Error error = base.error();
+      error.code = ErrorCode::kUnsupported;
+      return error;
+    }
+  }
+}
+
+std::size_t Pages::ChoosePageSize(const Allowance& allowance) {
+  if (mapped_since_look_ >= kBytesBetweenLooks) {
+    const Result<std::size_t> free = backend_.FreeBytes();
+    attainable_ = free ? allowance.reserved + *free : capacity_;
+    mapped_since_look_ = 0;
+  }
+  const std::size_t share =
+      std::min(std::min(attainable_, allowance.limit) / kPagesInFullPool, kLargestPage);
+  return std::max(granularity_, std::bit_floor(share / (allowance.tight ? kTightDivisor : 1)));
+}
+
+Result<void> Pages::MapPage(Range range) {
+  void* address = ToPointer(range.begin);
+  USMM_ASSIGN(const PageMapper::Page token, mapper_.Map(address, range.size()));
+  for (const std::shared_ptr<Backend>& peer : peers_) {
+    if (Result<void> opened = mapper_.SetPeerAccess(address, range.size(), *peer, true); !opened) {
+      (void)mapper_.Unmap(address, range.size(), token);
+      return opened;
+    }
+  }
+  pages_[range.begin] = {range.end, token};
+  mapped_bytes_ += range.size();
+  unmapped_.Erase(range);
+  stock_.idle.Insert(range);
+  stock_.on_acquire(range);
+  return {};
+}
+
+Result<void> Pages::UnmapPage(Address begin) {
+  const auto page = pages_.find(begin);
+  const Range range = {begin, page->second.end};
+  USMM_TRY(stock_.Release(
+      range, [&] { return mapper_.Unmap(ToPointer(begin), range.size(), page->second.token); }));
+  pages_.erase(page);
+  mapped_bytes_ -= range.size();
+  stock_.idle.Erase(range);
+  unmapped_.Insert(range);
+  return {};
+}
+
+// Small holes go first, since they are the least likely to serve a request as they are. Each is
+// emptied from the top, which keeps what remains of it in one piece.
+Result<void> Pages::Release(std::size_t bytes) {
+  const std::size_t goal = SaturatingSub(mapped_bytes_, bytes);
+  for (const Range& hole : stock_.idle.SmallestFirst()) {
+    for (Address below = hole.end; mapped_bytes_ > goal;) {
+      auto page = pages_.lower_bound(below);
+      if (page == pages_.begin() || (--page)->first < hole.begin) break;
+      below = page->first;
+      if (page->second.end <= hole.end) USMM_TRY(UnmapPage(below));
+    }
+  }
+  return {};
+}
+
+Result<void> Pages::SetPeerAccess(const std::shared_ptr<Backend>& peer, bool allowed) {
+  for (const auto& [begin, page] : pages_) {
+    USMM_TRY(mapper_.SetPeerAccess(ToPointer(begin), page.end - begin, *peer, allowed));
+  }
+  std::erase(peers_, peer);
+  if (allowed) peers_.push_back(peer);
+  return {};
+}
+
+}  // namespace usmm::internal

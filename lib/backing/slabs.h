@@ -1,0 +1,37 @@
+// Memory as plain driver allocations, for where pages cannot be mapped. A slab cannot grow or move,
+// and goes back only when all of it is idle.
+#ifndef USMM_LIB_BACKING_SLABS_H_
+#define USMM_LIB_BACKING_SLABS_H_
+
+#include <cstddef>
+
+#include "absl/container/btree_map.h"
+#include "lib/backing/plain_memory.h"
+#include "lib/backing/supply.h"
+
+namespace usmm::internal {
+
+class Slabs final : public Supply {
+ public:
+  Slabs(PlainMemory memory, Stock& stock) : memory_(memory), stock_(stock) {}
+
+  Result<void> Grow(const Need& need, const Allowance& allowance) override;
+  Result<void> Release(std::size_t bytes) override;
+  std::size_t reserved_bytes() const override { return reserved_bytes_; }
+
+  // The driver's allocation around an address of some slab.
+  Range SlabAround(Address address) const;
+
+ private:
+  PlainMemory memory_;
+  Stock& stock_;
+  absl::btree_map<Address, Address> slabs_;  // Begin to end, as the driver gave them.
+  std::size_t reserved_bytes_ = 0;
+  // Real drivers align large allocations to a granule, but do not promise to. Slabs are padded once
+  // the driver has shown that it does not.
+  std::size_t padding_ = 0;
+};
+
+}  // namespace usmm::internal
+
+#endif  // USMM_LIB_BACKING_SLABS_H_

@@ -1,0 +1,66 @@
+// Where a heap's memory comes from: mapped pages, or slabs.
+#ifndef USMM_LIB_BACKING_SUPPLY_H_
+#define USMM_LIB_BACKING_SUPPLY_H_
+
+#include <cstddef>
+#include <functional>
+
+#include "lib/base/range.h"
+#include "lib/placement/range_set.h"
+#include "usmm/backend.h"
+
+namespace usmm::internal {
+
+// What a borrower lacks.
+struct Need {
+  std::size_t bytes = 0;
+  std::size_t alignment = 1;
+  Range tail;  // Free memory of its own, which adjoining memory would extend.
+};
+
+// How far one step of growth may go.
+struct Allowance {
+  std::size_t reserved = 0;
+  std::size_t limit = 0;  // On reserved bytes.
+  bool tight = false;     // Memory is short: take no more than the need.
+
+  std::size_t room() const { return SaturatingSub(limit, reserved); }
+};
+
+// The error of growing by more than the allowance. It names no driver, and has the shortfall as its
+// requested bytes.
+inline Error NoRoom(std::size_t bytes, const Allowance& allowance) {
+  Error error(ErrorCode::kOutOfMemory, "");
+  error.requested_bytes = bytes - allowance.room();
+  return error;
+}
+
+// What the supplies of one heap have in common.
+struct Stock {
+  RangeSet idle;  // Backed, lent to no one, and in use by no work.
+  // Told of each page or slab as it comes from the driver, and just before it goes back.
+  std::function<void(Range)> on_acquire;
+  std::function<void(Range)> on_release;
+
+  template <typename DriverCall>
+  Result<void> Release(Range range, DriverCall give_back) const {
+    on_release(range);
+    Result<void> given = give_back();
+    if (!given) on_acquire(range);
+    return given;
+  }
+};
+
+// Puts memory into a Stock and takes it out again. Not thread-safe.
+class Supply : public Interface {
+ public:
+  // Adds idle memory so that the need can be met. A failure changes nothing.
+  virtual Result<void> Grow(const Need& need, const Allowance& allowance) = 0;
+  // Gives idle memory back until `bytes` have gone or there is no more.
+  virtual Result<void> Release(std::size_t bytes) = 0;
+  virtual std::size_t reserved_bytes() const = 0;
+};
+
+}  // namespace usmm::internal
+
+#endif  // USMM_LIB_BACKING_SUPPLY_H_

@@ -1,0 +1,85 @@
+// Guard mode: wraps either strategy, puts canaries around every block, and keeps freed blocks in
+// quarantine, where a second free or a late write can still be told from a new block's use.
+#ifndef USMM_LIB_DIAGNOSTICS_GUARD_H_
+#define USMM_LIB_DIAGNOSTICS_GUARD_H_
+
+#include <cstddef>
+#include <deque>
+#include <memory>
+#include <utility>
+
+#include "lib/base/mutex.h"
+#include "lib/diagnostics/canaries.h"
+#include "lib/strategy/allocator.h"
+#include "lib/strategy/block_registry.h"
+#include "lib/streams/deferred.h"
+
+namespace usmm::internal {
+
+// Damage is reported once, as kCorruption, by the first call after it is found. A Free that returns
+// it has freed its block all the same.
+class Guard final : public Allocator {
+ public:
+  Guard(DeviceStreams& device, std::unique_ptr<Allocator> inner);
+
+  Result<void*> Allocate(const Request& request) override;
+  Result<void> Free(Address block, Disposal& disposal) override;
+  Result<void> AddUse(Address block, std::shared_ptr<StreamState> stream) override {
+    return blocks_.AddUse(block, std::move(stream));
+  }
+
+  Points Awaited() override;
+  void OnDeviceIdle() override { inner_->OnDeviceIdle(); }
+  Result<void> Reserve(std::size_t bytes) override { return inner_->Reserve(bytes); }
+  Result<std::size_t> Trim(std::size_t bytes_to_keep, bool may_wait) override;
+  bool release_would_wait() override { return inner_->release_would_wait(); }
+  void Close() override { inner_->Close(); }
+
+  bool SetLimit(std::size_t bytes) override { return inner_->SetLimit(bytes); }
+  Result<void> SetReleaseThreshold(std::size_t bytes) override {
+    return inner_->SetReleaseThreshold(bytes);
+  }
+  Result<void> SetPeerAccess(const std::shared_ptr<Backend>& peer, bool allowed) override {
+    return inner_->SetPeerAccess(peer, allowed);
+  }
+
+  PoolStats Stats() override;
+  std::size_t RoughReservedBytes() const override { return inner_->RoughReservedBytes(); }
+  std::size_t LargestFree() override { return inner_->LargestFree(); }
+  Result<void> ResetPeaks() override;
+  bool IsEmpty() override { return inner_->IsEmpty(); }
+
+  NativePool native() const override { return inner_->native(); }
+  Address PlainAllocationOf(Address block) override { return inner_->PlainAllocationOf(block); }
+  void set_pool(const std::weak_ptr<PoolState>& pool) override;
+
+ private:
+  struct Freed {
+    Range block;
+    Range allocation;
+    bool poisoned = false;
+  };
+
+  // All of these need mutex_.
+  void QuarantineFinished();
+  // Releases the oldest blocks until no more than `blocks` and `bytes` remain.
+  void Evict(std::size_t blocks, std::size_t bytes);
+  void Inspect(const Freed& freed, Range marks);
+  Result<void> TakeFinding();
+  void GiveBack(Range allocation);
+
+  const std::unique_ptr<Allocator> inner_;
+  BlockRegistry& blocks_ = BlockRegistry::OfGuardMode();
+  BlockRegistry::Tally tally_;
+
+  Mutex mutex_;  // Before every lock of the inner strategy.
+  Canaries canaries_;
+  Deferred<Freed> unfinished_;
+  std::deque<Freed> quarantine_;  // Oldest first.
+  std::size_t quarantined_bytes_ = 0;
+  std::deque<Error> findings_;
+};
+
+}  // namespace usmm::internal
+
+#endif  // USMM_LIB_DIAGNOSTICS_GUARD_H_

@@ -1,0 +1,193 @@
+#include "lib/driver/driver_allocator.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lib/base/try.h"
+
+namespace usmm::internal {
+
+DriverAllocator::DriverAllocator(DeviceStreams& device, std::unique_ptr<DriverSource> source,
+                                 const Options& options)
+    : device_(device),
+      source_(std::move(source)),
+      pool_(source_->pool()),
+      options_(options),
+      limit_(options.limit),
+      mutex_(device.backend().survives_fork_and_exit()) {
+  tally_.allocator = this;
+}
+
+Result<void*> DriverAllocator::Allocate(const Request& request) {
+  Collect();
+  if (!Charge(request.bytes)) return Error(ErrorCode::kOutOfMemory, "");
+  const Result<Range> allocation =
+      Obtain(request.bytes + (request.alignment - options_.alignment), request);
+  if (!allocation) {
+    charged_ -= request.bytes;
+    return allocation.error();
+  }
+  const Address block = AlignUp(allocation->begin, request.alignment);
+  blocks_.Add({block, block + request.bytes}, *allocation, tally_, request.stream_state());
+  return ToPointer(block);
+}
+
+bool DriverAllocator::Charge(std::size_t bytes) {
+  for (std::size_t charged = charged_; charged + bytes <= limit_;) {
+    if (charged_.compare_exchange_weak(charged, charged + bytes)) return true;
+  }
+  return false;
+}
+
+bool DriverAllocator::PoolOrders(const ResolvedStream* stream) const {
+  return pool_ != nullptr && stream != nullptr && stream->takes_work_now() &&
+         device_.IsSameDevice(stream->state->device);
+}
+
+// In a capture the vendor's pool would make an allocation that belongs to the graph, under other
+// rules than usmm's. So a capture gets memory that is usable at once.
+Result<Range> DriverAllocator::Obtain(std::size_t bytes, const Request& request) {
+  if (request.attempt != Request::Attempt::kFirst) {
+    USMM_TRY(source_->Trim(0, request.attempt == Request::Attempt::kMayWait));
+  }
+  if (PoolOrders(request.stream)) {
+    USMM_ASSIGN(void* base, pool_->Allocate(bytes, request.stream->handle));
+    return Range{ToAddress(base), ToAddress(base) + bytes};
+  }
+  if (request.stream != nullptr && request.stream->state->type == StreamState::Type::kCapture) {
+    if (const std::optional<Range> reused = ReuseInCapture(bytes, *request.stream->state)) {
+      return *reused;
+    }
+  }
+  return source_->Allocate(bytes);
+}
+
+std::optional<Range> DriverAllocator::ReuseInCapture(std::size_t bytes,
+                                                     const StreamState& capture) {
+  const Lock lock(mutex_);
+  const std::optional<Freed> found =
+      deferred_.TakeOne([&](const Points& after, const Freed& freed) -> std::size_t {
+        const std::size_t size = freed.allocation.size();
+        const bool ours = freed.within_capture && after.front().timeline == capture.timeline;
+        return ours && bytes <= size && size <= 2 * bytes ? size : 0;
+      });
+  return found ? std::optional(found->allocation) : std::nullopt;
+}
+
+Result<void> DriverAllocator::Free(Address block, Disposal& disposal) {
+  // Out of the registry first: the driver may hand the address to another thread at once.
+  std::unique_ptr<Record> record = blocks_.Remove(block);
+  if (record == nullptr) return LostRace();
+  if (Result<void> disposed = Dispose(*record, disposal); !disposed) {
+    blocks_.Restore(std::move(record));
+    return disposed;
+  }
+  charged_ -= record->block.size();
+  Collect();
+  return {};
+}
+
+Result<void> DriverAllocator::Dispose(const Record& record, Disposal& disposal) {
+  const ResolvedStream* stream = disposal.stream;
+  const bool same_stream = stream != nullptr && stream->state == record.stream.get();
+  // Even for an idle block, a vendor's pool must have finished allocating it.
+  if (record.stream != nullptr && !same_stream && (pool_ != nullptr || !disposal.idle)) {
+    disposal.after.push_back(Now(record.stream->timeline));
+  }
+  const bool nothing_else = AllPassed(disposal.after);
+  if (nothing_else && PoolOrders(stream)) {
+    return pool_->Free(ToPointer(record.allocation.begin), stream->handle);
+  }
+  if (stream != nullptr) {
+    USMM_ASSIGN(Point freed_on, stream->Mark());
+    disposal.after.insert(disposal.after.begin(), std::move(freed_on));
+  }
+  if (AllPassed(disposal.after)) {
+    source_->Recycle(record.allocation);
+    return {};
+  }
+  const bool within_capture = same_stream && nothing_else && options_.kind == Kind::kDevice &&
+                              stream->state->type == StreamState::Type::kCapture;
+  const Lock lock(mutex_);
+  deferred_.Add(disposal.after, {record.allocation, within_capture}, record.allocation.size());
+  return {};
+}
+
+Points DriverAllocator::Awaited() {
+  Points awaited;
+  const Lock lock(mutex_);
+  deferred_.ListAwaited(awaited);
+  return awaited;
+}
+
+void DriverAllocator::Collect() {
+  if (deferred_.bytes() == 0) return;
+  Poll(Awaited());
+  std::unique_lock lock(mutex_);
+  const auto batches = deferred_.Take(AllPassed);
+  lock.unlock();
+  for (const auto& batch : batches) {
+    for (const Freed& freed : batch.items) source_->Recycle(freed.allocation);
+  }
+}
+
+// What cannot be freed now stays with the source, and the next trim reports why.
+void DriverAllocator::OnDeviceIdle() {
+  Collect();
+  if (source_->release_would_wait()) (void)source_->Trim(0, /*may_wait=*/true);
+}
+
+Result<void> DriverAllocator::Reserve(std::size_t bytes) {
+  if (pool_ == nullptr) return {};
+  USMM_ASSIGN(const Range allocation, source_->Allocate(bytes));
+  source_->Recycle(allocation);
+  return {};
+}
+
+Result<std::size_t> DriverAllocator::Trim(std::size_t bytes_to_keep, bool may_wait) {
+  const std::size_t before = Stats().reserved_bytes;
+  Collect();
+  USMM_TRY(source_->Trim(bytes_to_keep, may_wait));
+  return SaturatingSub(before, Stats().reserved_bytes);
+}
+
+bool DriverAllocator::SetLimit(std::size_t bytes) {
+  const std::size_t before = limit_.exchange(bytes);
+  if (charged_ <= bytes) return true;
+  limit_ = before;
+  return false;
+}
+
+Result<void> DriverAllocator::SetReleaseThreshold(std::size_t bytes) {
+  return pool_ != nullptr ? pool_->SetReleaseThreshold(bytes) : Result<void>();
+}
+
+Result<void> DriverAllocator::SetPeerAccess(const std::shared_ptr<Backend>& peer, bool allowed) {
+  return pool_ != nullptr ? pool_->SetPeerAccess(*peer, allowed) : Result<void>();
+}
+
+PoolStats DriverAllocator::Stats() {
+  PoolStats stats;
+  blocks_.CopyFigures(tally_, stats);
+  stats.pending_bytes = deferred_.bytes();
+  if (const Result<DriverPool::Usage> usage = source_->Usage()) {
+    stats.reserved_bytes = usage->reserved_bytes;
+    stats.peak_reserved_bytes = std::max(usage->peak_reserved_bytes, usage->reserved_bytes);
+  } else {
+    stats.reserved_bytes = stats.live_bytes + stats.pending_bytes;
+    stats.peak_reserved_bytes = std::max(stats.peak_live_bytes, stats.reserved_bytes);
+  }
+  return stats;
+}
+
+Result<void> DriverAllocator::ResetPeaks() {
+  USMM_TRY(source_->ResetPeak());
+  blocks_.ResetPeak(tally_);
+  return {};
+}
+
+bool DriverAllocator::IsEmpty() {
+  return charged_ == 0 && deferred_.bytes() == 0 && source_->kept_bytes() == 0;
+}
+
+}  // namespace usmm::internal

@@ -1,0 +1,88 @@
+// The driver strategy: each request goes to the driver, behind usmm's checks, cap and statistics.
+//
+// A vendor's pool orders a free on the stream that allocated. Every other free waits here until its
+// work is done, so that it stalls no stream and stays out of every capture.
+#ifndef USMM_LIB_DRIVER_DRIVER_ALLOCATOR_H_
+#define USMM_LIB_DRIVER_DRIVER_ALLOCATOR_H_
+
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <optional>
+
+#include "lib/base/mutex.h"
+#include "lib/driver/driver_source.h"
+#include "lib/strategy/allocator.h"
+#include "lib/strategy/block_registry.h"
+#include "lib/streams/deferred.h"
+#include "lib/streams/device_streams.h"
+
+namespace usmm::internal {
+
+class DriverAllocator final : public Allocator {
+ public:
+  struct Options {
+    Kind kind = Kind::kDevice;
+    std::size_t limit = 0;      // On live bytes.
+    std::size_t alignment = 0;  // What the driver gives unasked.
+  };
+
+  DriverAllocator(DeviceStreams& device, std::unique_ptr<DriverSource> source,
+                  const Options& options);
+
+  Result<void*> Allocate(const Request& request) override;
+  Result<void> Free(Address block, Disposal& disposal) override;
+  Result<void> AddUse(Address block, std::shared_ptr<StreamState> stream) override {
+    return blocks_.AddUse(block, std::move(stream));
+  }
+
+  Points Awaited() override;
+  void OnDeviceIdle() override;
+  Result<void> Reserve(std::size_t bytes) override;
+  Result<std::size_t> Trim(std::size_t bytes_to_keep, bool may_wait) override;
+  bool release_would_wait() override { return source_->release_would_wait(); }
+
+  bool SetLimit(std::size_t bytes) override;
+  Result<void> SetReleaseThreshold(std::size_t bytes) override;
+  Result<void> SetPeerAccess(const std::shared_ptr<Backend>& peer, bool allowed) override;
+
+  PoolStats Stats() override;
+  std::size_t RoughReservedBytes() const override { return charged_ + deferred_.bytes(); }
+  Result<void> ResetPeaks() override;
+  bool IsEmpty() override;
+
+  NativePool native() const override { return pool_ != nullptr ? pool_->native() : nullptr; }
+  Address PlainAllocationOf(Address block) override { return blocks_.AllocationOf(block).begin; }
+
+ private:
+  using Record = BlockRegistry::Record;
+
+  struct Freed {
+    Range allocation;
+    bool within_capture = false;  // One stream of a capture allocated and freed it.
+  };
+
+  bool Charge(std::size_t bytes);
+  Result<Range> Obtain(std::size_t bytes, const Request& request);
+  // Whether the vendor's pool can take a request on this stream itself.
+  bool PoolOrders(const ResolvedStream* stream) const;
+  Result<void> Dispose(const Record& record, Disposal& disposal);
+  std::optional<Range> ReuseInCapture(std::size_t bytes, const StreamState& capture);
+  void Collect();
+
+  DeviceStreams& device_;
+  const std::unique_ptr<DriverSource> source_;
+  DriverPool* const pool_;
+  const Options options_;
+  BlockRegistry& blocks_ = BlockRegistry::OfDriverStrategy();
+  BlockRegistry::Tally tally_;
+  std::atomic<std::size_t> limit_;
+  std::atomic<std::size_t> charged_ = 0;  // Live bytes, with requests under way.
+
+  Mutex mutex_;  // Not held across driver calls.
+  Deferred<Freed> deferred_;
+};
+
+}  // namespace usmm::internal
+
+#endif  // USMM_LIB_DRIVER_DRIVER_ALLOCATOR_H_

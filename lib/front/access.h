@@ -1,0 +1,33 @@
+#ifndef USMM_LIB_FRONT_ACCESS_H_
+#define USMM_LIB_FRONT_ACCESS_H_
+
+#include <memory>
+#include <utility>
+
+#include "lib/streams/device_streams.h"
+#include "usmm/device.h"
+
+namespace usmm::internal {
+
+// Goes between the public handles and what lies behind them.
+struct Access {
+  static Device Wrap(std::shared_ptr<OpenDevice> open) { return Device(std::move(open)); }
+  static Pool Wrap(std::shared_ptr<PoolState> handle) { return Pool(std::move(handle)); }
+  static Stream Wrap(std::shared_ptr<StreamState> handle) { return Stream(std::move(handle)); }
+  static StreamRef Refer(StreamState& stream, NativeStream bare) { return {&stream, bare}; }
+
+  static OpenDevice& Unwrap(const Device& device) { return *device.open_; }
+  static PoolState& Unwrap(const Pool& pool) { return *pool.state_; }
+  static StreamState& Unwrap(StreamRef stream) { return *stream.state_; }
+
+  static NativeStream HandleOf(StreamRef stream) {
+    return stream.bare_ != nullptr ? stream.bare_ : stream.state_->native;
+  }
+  static Result<ResolvedStream> Resolve(StreamRef stream) {
+    return stream.state_->device.Resolve(*stream.state_, HandleOf(stream));
+  }
+};
+
+}  // namespace usmm::internal
+
+#endif  // USMM_LIB_FRONT_ACCESS_H_

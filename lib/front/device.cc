@@ -1,0 +1,165 @@
+#include "usmm/device.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "lib/base/try.h"
+#include "lib/front/access.h"
+#include "lib/front/locate.h"
+#include "lib/front/outside_blocks.h"
+#include "lib/front/pool_factory.h"
+#include "lib/front/pool_state.h"
+#include "lib/front/process.h"
+
+namespace usmm {
+namespace {
+
+using internal::Access;
+using internal::DeviceState;
+using internal::OutsideBlocks;
+using internal::Process;
+
+Result<Stream> Wrap(Result<internal::DeviceStreams::Handle> handle) {
+  USMM_TRY(handle);
+  return Access::Wrap(*std::move(handle));
+}
+
+// On a failure the access that was already granted stays, and repeating the call finishes the job.
+Result<void> SetPeerAccess(const Device& user, const Device& owner, bool allowed) {
+  DeviceState& from = *Access::Unwrap(user).state;
+  DeviceState& to = *Access::Unwrap(owner).state;
+  if (from.streams().IsSameDevice(to.streams())) return {};
+  USMM_ASSIGN(const bool possible, user.CanAccessPeer(owner));
+  if (!possible) {
+    return Error(ErrorCode::kUnsupported,
+                 absl::StrCat(from.info().id, " cannot access the memory of ", to.info().id));
+  }
+  const internal::Lock lock(to.peer_change_mutex());
+  USMM_TRY(from.backend().peers()->SetAccess(to.backend(), allowed));
+  for (const auto& pool : Process::Get().PoolsOn(to.streams())) {
+    if (&pool->device() != &to || pool->kind() != Kind::kDevice) continue;
+    USMM_TRY(pool->allocator().SetPeerAccess(from.streams().shared_backend(), allowed));
+  }
+  to.SetPeer(from.streams(), allowed);
+  return {};
+}
+
+}  // namespace
+
+const DeviceInfo& Device::info() const { return open_->state->info(); }
+
+Result<MemoryInfo> Device::QueryMemory() const {
+  const DeviceState& state = *open_->state;
+  USMM_TRY(state.streams().CheckDriver());
+  MemoryInfo memory;
+  memory.total_bytes = info().global_mem_size;
+  USMM_ASSIGN(memory.free_bytes, state.backend().FreeBytes());
+  for (const auto& pool : Process::Get().PoolsOn(state.streams())) {
+    if (pool->kind() != Kind::kDevice) continue;
+    const PoolStats stats = pool->Stats();
+    memory.reclaimable_bytes += stats.cached_bytes + stats.pending_bytes;
+  }
+  return memory;
+}
+
+Result<void> Device::CheckLocalMemory(std::size_t bytes) const {
+  if (bytes <= info().local_mem_size) return {};
+  Error error(ErrorCode::kOutOfLocalMemory,
+              absl::StrCat("out of local memory: the kernel needs ", internal::DescribeBytes(bytes),
+                           ", and ", info().id, " allows ",
+                           internal::DescribeBytes(info().local_mem_size)));
+  error.requested_bytes = bytes;
+  error.limit_bytes = info().local_mem_size;
+  return error;
+}
+
+const Pool& Device::pool(Kind kind) const { return *open_->pools[kind]; }
+
+Result<Pool> Device::CreatePool(Kind kind, const PoolOptions& options) const {
+  return internal::CreatePool(open_->state, kind, options);
+}
+
+Result<Pool> Device::AdoptPool(NativePool pool) const {
+  return internal::AdoptPool(open_->state, pool);
+}
+
+Result<Stream> Device::CreateStream() const { return Wrap(open_->state->streams().Create()); }
+
+Result<Stream> Device::CreateStream(StreamCallbacks callbacks) const {
+  USMM_TRY(open_->state->streams().CheckDriver());
+  if (!callbacks.record || !callbacks.is_done) {
+    return Error(ErrorCode::kInvalidArgument, "a stream needs the callbacks record and is_done");
+  }
+  return Wrap(open_->state->streams().FromCallbacks(std::move(callbacks)));
+}
+
+Result<Stream> Device::AdoptStream(NativeStream stream) const {
+  return Wrap(open_->state->streams().Adopt(stream));
+}
+
+const Stream& Device::default_stream() const { return open_->default_stream; }
+
+StreamRef Device::Borrow(NativeStream stream) const {
+  return stream == nullptr ? StreamRef(open_->default_stream)
+                           : Access::Refer(open_->state->streams().borrowed(), stream);
+}
+
+Result<void> Device::Synchronize() const {
+  USMM_TRY(open_->state->streams().Synchronize());
+  Process::Get().Upkeep();
+  return {};
+}
+
+Result<bool> Device::CanAccessPeer(const Device& owner) const {
+  const DeviceState& from = *open_->state;
+  const DeviceState& to = *owner.open_->state;
+  USMM_TRY(from.streams().CheckDriver());
+  if (from.streams().IsSameDevice(to.streams())) return true;
+  Peers* peers = from.backend().peers();
+  if (peers == nullptr || from.backend().family() != to.backend().family()) return false;
+  return peers->CanAccess(to.backend());
+}
+
+Result<void> Device::EnablePeerAccess(const Device& owner) const {
+  return SetPeerAccess(*this, owner, true);
+}
+
+Result<void> Device::DisablePeerAccess(const Device& owner) const {
+  return SetPeerAccess(*this, owner, false);
+}
+
+Result<void> Device::RegisterHostMemory(void* address, std::size_t bytes) const {
+  USMM_TRY(open_->state->streams().CheckDriver());
+  USMM_ASSIGN(const internal::Range range,
+              internal::CheckSpan(address, bytes, {bytes, 1}, "register"));
+  ForeignMemory* driver = open_->state->backend().foreign_memory();
+  if (driver == nullptr) {
+    return Error(ErrorCode::kUnsupported, absl::StrCat(info().id, " cannot register host memory"));
+  }
+  const auto is_known = [](internal::Address at) {
+    return internal::Locate(at).state != internal::Block::State::kForeign;
+  };
+  if (is_known(range.begin) || is_known(range.end - 1) ||
+      !OutsideBlocks::Get().Add({range, Kind::kHost, open_->state})) {
+    return Error(ErrorCode::kInvalidArgument,
+                 "the range overlaps memory that is registered or belongs to a pool");
+  }
+  Result<void> registered = driver->Register(address, bytes);
+  if (!registered) OutsideBlocks::Get().Drop(range.begin, Kind::kHost);
+  return registered;
+}
+
+Result<void> Device::UnregisterHostMemory(void* address) const {
+  auto block = OutsideBlocks::Get().Drop(internal::ToAddress(address), Kind::kHost);
+  if (!block) {
+    return Error(ErrorCode::kForeignPointer, "the pointer is not the start of registered memory");
+  }
+  Backend& backend = block->device->backend();
+  if (internal::IsGone(backend)) return {};
+  Result<void> unregistered = backend.foreign_memory()->Unregister(address);
+  if (!unregistered) OutsideBlocks::Get().Add(*std::move(block));
+  return unregistered;
+}
+
+}  // namespace usmm

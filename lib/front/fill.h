@@ -1,0 +1,25 @@
+// Fills with a pattern of any length, from a backend's two primitives: set and copy.
+#ifndef USMM_LIB_FRONT_FILL_H_
+#define USMM_LIB_FRONT_FILL_H_
+
+#include <cstddef>
+#include <span>
+
+#include "lib/base/range.h"
+#include "usmm/backend.h"
+
+namespace usmm::internal {
+
+struct FillTarget {
+  Address to = 0;
+  std::size_t pitch = 0;
+  Extent2D extent;
+};
+
+// The arguments are valid: the pattern's length divides the bytes to fill.
+Result<void> FillPattern(Backend& backend, NativeStream stream, FillTarget target,
+                         std::span<const unsigned char> pattern);
+
+}  // namespace usmm::internal
+
+#endif  // USMM_LIB_FRONT_FILL_H_

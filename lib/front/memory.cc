@@ -1,0 +1,94 @@
+#include "usmm/memory.h"
+
+#include "lib/arena/owner_map.h"
+#include "lib/base/try.h"
+#include "lib/front/access.h"
+#include "lib/front/locate.h"
+#include "lib/front/pool_state.h"
+
+namespace usmm {
+namespace {
+
+using internal::Access;
+using internal::Address;
+using internal::Located;
+using internal::ToAddress;
+
+Result<void> FreeChecked(void* pointer, const StreamRef* stream, bool idle) {
+  if (pointer == nullptr) return {};
+  const Located block = internal::LocateExpectingBlock(ToAddress(pointer));
+  USMM_TRY(internal::CheckBlockStart(block, ToAddress(pointer), "free"));
+  if (internal::IsGone(block.device->backend())) return {};
+  if (stream == nullptr) return block.pool->Free(block, nullptr, idle);
+
+  const Result<internal::ResolvedStream> resolved = Access::Resolve(*stream);
+  if (resolved.code() == ErrorCode::kDriverGone) return {};
+  USMM_TRY(resolved);
+  return block.pool->Free(block, &*resolved, /*idle=*/false);
+}
+
+// Keeps the general path, and the stack that it needs, out of the fast one.
+[[gnu::noinline]] Result<void> FreeSlowly(void* block, StreamRef stream) {
+  return FreeChecked(block, &stream, /*idle=*/false);
+}
+
+std::optional<PointerInfo> Describe(const Located& block) {
+  if (block.state != Located::State::kLive) return std::nullopt;
+  return PointerInfo{internal::ToPointer(block.range.begin), block.range.size(), block.kind,
+                     &block.device->info(),
+                     block.pool != nullptr ? block.pool->handle() : std::nullopt};
+}
+
+}  // namespace
+
+[[gnu::flatten]] Result<void> FreeAsync(void* block, StreamRef stream) {
+  const internal::StreamState& state = Access::Unwrap(stream);
+  internal::Lane* lane = internal::OwnerMap::Find(ToAddress(block));
+  if (lane != nullptr && lane->MayFreeQuickly(&state) && !internal::AnyDetour() &&
+      !state.MayBeCapturing() && lane->TryFree(&state, ToAddress(block))) [[likely]] {
+    return {};
+  }
+  return FreeSlowly(block, stream);
+}
+
+Result<void> Free(void* block) { return FreeChecked(block, nullptr, /*idle=*/false); }
+
+Result<void> FreeIdle(void* block) { return FreeChecked(block, nullptr, /*idle=*/true); }
+
+Result<void> RecordUse(const void* address, StreamRef stream) {
+  if (address == nullptr) return {};
+  const Located block = internal::LocateExpectingBlock(ToAddress(address));
+  const Address base = block.pool != nullptr ? block.range.begin : ToAddress(address);
+  USMM_TRY(internal::CheckBlockStart(block, base, "record a use of"));
+  if (internal::IsGone(block.device->backend())) return {};
+
+  USMM_ASSIGN(const internal::ResolvedStream resolved, Access::Resolve(stream));
+  USMM_TRY(resolved.Mark());
+  internal::Allocator& allocator = block.pool->allocator();
+  // A Stream can go on using the block after its capture has ended.
+  if (internal::StreamState& real = Access::Unwrap(stream);
+      real.timeline != nullptr && &real != resolved.state) {
+    USMM_TRY(allocator.AddUse(base, real.shared_from_this()));
+  }
+  return allocator.AddUse(base, resolved.state->shared_from_this());
+}
+
+std::optional<PointerInfo> QueryPointer(const void* address) {
+  return Describe(internal::Locate(ToAddress(address)));
+}
+
+Result<std::optional<PointerInfo>> QueryPointer(const void* address, const Device& device) {
+  const Located block = internal::Locate(ToAddress(address));
+  const internal::DeviceState& state = *Access::Unwrap(device).state;
+  ForeignMemory* driver = state.backend().foreign_memory();
+  // For a freed block, the driver would answer with the slab around it.
+  if (block.state != Located::State::kForeign || driver == nullptr || address == nullptr) {
+    return Describe(block);
+  }
+  USMM_TRY(state.streams().CheckDriver());
+  USMM_ASSIGN(const std::optional<ForeignMemory::Allocation> found, driver->Query(address));
+  if (!found) return std::nullopt;
+  return PointerInfo{found->base, found->size, found->kind, &state.info(), std::nullopt};
+}
+
+}  // namespace usmm

@@ -1,0 +1,44 @@
+// Memory that usmm knows the bounds of but did not allocate: registered host memory, and blocks
+// imported from other processes.
+#ifndef USMM_LIB_FRONT_OUTSIDE_BLOCKS_H_
+#define USMM_LIB_FRONT_OUTSIDE_BLOCKS_H_
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+
+#include "absl/container/btree_map.h"
+#include "lib/base/mutex.h"
+#include "lib/base/range.h"
+#include "lib/front/device_state.h"
+
+namespace usmm::internal {
+
+struct OutsideBlock {
+  Range range;
+  Kind kind = Kind::kHost;  // kHost if registered, kDevice if imported.
+  std::shared_ptr<DeviceState> device;
+  IpcHandle handle{};  // For an import.
+  std::size_t references = 1;
+};
+
+// Process-wide and thread-safe. Its mutex is a leaf.
+class OutsideBlocks {
+ public:
+  static OutsideBlocks& Get();
+
+  // False if it overlaps another. An import that is already there gains a reference.
+  bool Add(OutsideBlock block);
+  // Drops one reference to the block of this kind that starts at `address`.
+  std::optional<OutsideBlock> Drop(Address address, Kind kind);
+  std::optional<OutsideBlock> Around(Address address);
+
+ private:
+  Relaxed<bool> ever_used_;
+  Mutex mutex_;
+  absl::btree_map<Address, OutsideBlock> by_end_;
+};
+
+}  // namespace usmm::internal
+
+#endif  // USMM_LIB_FRONT_OUTSIDE_BLOCKS_H_

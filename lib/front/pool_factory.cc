@@ -1,0 +1,148 @@
+#include "lib/front/pool_factory.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "lib/base/try.h"
+#include "lib/diagnostics/guard.h"
+#include "lib/driver/driver_allocator.h"
+#include "lib/front/access.h"
+#include "lib/front/pool_state.h"
+#include "lib/front/process.h"
+#include "lib/front/running_out.h"
+#include "usmm/text.h"
+
+namespace usmm::internal {
+namespace {
+
+Error Lacks(const DeviceState& device, Kind kind, const char* ability) {
+  return {ErrorCode::kUnsupported, absl::StrCat(ToString(kind), " memory on ", device.info().id,
+                                                " (", device.info().driver, ") ", ability)};
+}
+
+// Checks the options, and fills in from the settings what they leave open.
+Result<void> Complete(const DeviceState& device, Kind kind, PoolOptions& options) {
+  const Settings& settings = device.settings();
+  if (options.strategy > Strategy::kDriver || options.backing > Backing::kSlabs) {
+    return Error(ErrorCode::kInvalidArgument, "the strategy or the backing is no known value");
+  }
+  if (options.shareable && device.backend().sharing(kind) == nullptr) {
+    return Lacks(device, kind, "cannot be shared with other processes");
+  }
+  const bool can_map = device.backend().page_mapper(kind) != nullptr && !options.shareable;
+  if (options.backing == Backing::kPages && !can_map) {
+    return Lacks(device, kind, "cannot be mapped in pages for this pool; use slabs");
+  }
+  if (!options.backing) options.backing = can_map ? settings.backing : Backing::kSlabs;
+  if (!options.strategy) options.strategy = settings.strategy;
+  options.guard |= settings.guard;
+  if (!options.on_leaks && settings.leaks) {
+    options.on_leaks = LeakList::Printer(PoolState::NameFor(device, kind));
+  }
+  return PoolState::CheckMaxSize(*options.strategy, options.max_size);
+}
+
+std::unique_ptr<Arena> MakeArena(const DeviceState& device, Kind kind, const PoolOptions& options,
+                                 bool quick) {
+  Arena::Options arena;
+  arena.heap = {kind, *options.backing, options.shareable, device.capacity(kind)};
+  arena.limit = PoolState::LimitFor(device, kind, options.max_size);
+  arena.unit = device.info().default_alignment;
+  arena.checker = device.backend().checker();
+  // A gap lets the checker see an overrun into the next block. A cap's users count every byte.
+  arena.padding = arena.checker != nullptr && options.max_size == 0 ? arena.unit : 0;
+  arena.quick = quick;
+  return std::make_unique<Arena>(device.backend(), arena);
+}
+
+Result<std::unique_ptr<DriverSource>> MakeDriverSource(const DeviceState& device, Kind kind,
+                                                       const PoolOptions& options,
+                                                       NativePool adopted) {
+  Backend& backend = device.backend();
+  DriverPools* pools = backend.driver_pools();
+  if (adopted != nullptr) {
+    USMM_ASSIGN(std::unique_ptr<DriverPool> pool, pools->Adopt(adopted));
+    return PooledSource(backend, std::move(pool));
+  }
+  const bool vendor_pool = kind == Kind::kDevice && !options.shareable;
+  if (vendor_pool && options.max_size > 0) USMM_TRY(backend.CheckDriverCap());
+  if (!vendor_pool || pools == nullptr) {
+    return PlainSource(backend, PlainMemory(backend, kind, options.shareable));
+  }
+  USMM_ASSIGN(std::unique_ptr<DriverPool> pool, pools->Create(options.max_size));
+  USMM_TRY(pool->SetReleaseThreshold(options.release_threshold));
+  return PooledSource(backend, std::move(pool));
+}
+
+Result<Pool> Build(const std::shared_ptr<DeviceState>& device, Kind kind, PoolOptions options,
+                   NativePool adopted = nullptr) {
+  USMM_TRY(device->streams().CheckDriver());
+  USMM_TRY(Complete(*device, kind, options));
+
+  std::unique_ptr<Allocator> allocator;
+  Arena* quick_arena = nullptr;
+  if (options.strategy == Strategy::kArena) {
+    const bool quick =
+        !options.guard && !options.on_leaks && device->backend().checker() == nullptr;
+    std::unique_ptr<Arena> arena = MakeArena(*device, kind, options, quick);
+    if (quick) quick_arena = arena.get();
+    allocator = std::move(arena);
+  } else {
+    USMM_ASSIGN(auto source, MakeDriverSource(*device, kind, options, adopted));
+    allocator = std::make_unique<DriverAllocator>(
+        device->streams(), std::move(source),
+        DriverAllocator::Options{kind, PoolState::LimitFor(*device, kind, options.max_size),
+                                 device->info().default_alignment});
+  }
+  if (options.guard) allocator = std::make_unique<Guard>(device->streams(), std::move(allocator));
+
+  const Lock lock(device->peer_change_mutex());
+  for (const std::shared_ptr<DeviceStreams>& peer : device->peers()) {
+    if (kind == Kind::kDevice) USMM_TRY(allocator->SetPeerAccess(peer->shared_backend(), true));
+  }
+  return PoolState::Open(device, kind, options, std::move(allocator), quick_arena);
+}
+
+Result<void> ReserveAtStart(PoolState& pool, std::size_t bytes) {
+  const Result<void> reserved =
+      bytes <= pool.limit() ? pool.allocator().Reserve(bytes) : Error(ErrorCode::kOutOfMemory, "");
+  if (reserved.code() != ErrorCode::kOutOfMemory) return reserved;
+  return ExplainShortage(pool, bytes, reserved.error());
+}
+
+}  // namespace
+
+Result<Pool> CreatePool(const std::shared_ptr<DeviceState>& device, Kind kind,
+                        PoolOptions options) {
+  USMM_TRY(CheckKind(device->info(), kind));
+  const std::size_t initial_size = options.initial_size;
+  if (options.max_size > 0 && initial_size > options.max_size) {
+    return Error(ErrorCode::kInvalidArgument,
+                 absl::StrCat("the initial_size of ", DescribeBytes(initial_size),
+                              " is above the max_size of ", DescribeBytes(options.max_size)));
+  }
+  Process::Get().Upkeep();
+  USMM_ASSIGN(Pool pool, Build(device, kind, std::move(options)));
+  if (initial_size > 0) USMM_TRY(ReserveAtStart(Access::Unwrap(pool), initial_size));
+  return pool;
+}
+
+Result<Pool> CreateDefaultPool(const std::shared_ptr<DeviceState>& device, Kind kind) {
+  PoolOptions options;
+  options.max_size = device->settings().max_size;
+  options.release_threshold = device->settings().release_threshold;
+  options.shareable = device->settings().shareable && kind == Kind::kDevice;
+  return Build(device, kind, std::move(options));
+}
+
+Result<Pool> AdoptPool(const std::shared_ptr<DeviceState>& device, NativePool native) {
+  if (device->backend().driver_pools() == nullptr) {
+    return Lacks(*device, Kind::kDevice, "has no pools in its driver");
+  }
+  if (native == nullptr) return Error(ErrorCode::kInvalidArgument, "the pool to adopt is null");
+  PoolOptions options;
+  options.strategy = Strategy::kDriver;
+  return Build(device, Kind::kDevice, std::move(options), native);
+}
+
+}  // namespace usmm::internal

@@ -1,0 +1,64 @@
+// What there is one of in a process: the lists of devices and pools, and the watch for fork and
+// exit. It is never destroyed, so handles in statics and thread-locals can go in any order.
+#ifndef USMM_LIB_FRONT_PROCESS_H_
+#define USMM_LIB_FRONT_PROCESS_H_
+
+#include <memory>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "lib/base/mutex.h"
+#include "lib/streams/device_streams.h"
+
+namespace usmm::internal {
+
+class PoolState;
+struct OpenDevice;
+
+// Thread-safe. No driver call is made under its mutex.
+class Process {
+ public:
+  static Process& Get();
+
+  // Call once a driver is initialised. Exit handlers run in reverse, so usmm's then runs before the
+  // driver's own, and stops all later calls to it.
+  void WatchDriver(const void* driver);
+  // Keeps a backend that must not be destroyed, where a leak checker can see it.
+  void Abandon(Backend* backend);
+
+  void Add(const std::shared_ptr<DeviceStreams>& device);
+  // Appends the points that cover all work on every device.
+  void MarkAllWork(Points& points);
+
+  // The open device that matches, or else `fresh`, which is remembered unless null.
+  std::shared_ptr<OpenDevice> Share(absl::FunctionRef<bool(const OpenDevice&)> matches,
+                                    std::shared_ptr<OpenDevice> fresh);
+
+  // The process owns a pool until it is closed and empty.
+  void Add(std::shared_ptr<PoolState> pool);
+  // The caller holds a reference.
+  void Remove(const PoolState& pool);
+  std::vector<std::shared_ptr<PoolState>> PoolsOn(const DeviceStreams& device);
+
+  // Applies release thresholds, and gives back the memory of closed pools.
+  void Upkeep();
+  // Call after a pool has begun to need that.
+  void RequestUpkeep();
+
+ private:
+  Process() = default;
+
+  std::vector<std::shared_ptr<PoolState>> Pools();
+
+  Mutex mutex_;
+  std::vector<const void*> drivers_;
+  std::vector<Backend*> abandoned_;
+  std::vector<std::weak_ptr<DeviceStreams>> devices_;
+  std::vector<std::weak_ptr<OpenDevice>> open_devices_;
+  std::vector<std::shared_ptr<PoolState>> pools_;
+  Relaxed<bool> upkeep_needed_ = false;
+};
+
+}  // namespace usmm::internal
+
+#endif  // USMM_LIB_FRONT_PROCESS_H_

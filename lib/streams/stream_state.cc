@@ -1,0 +1,39 @@
+#include "lib/streams/stream_state.h"
+
+#include <utility>
+
+#include "lib/base/try.h"
+#include "lib/streams/device_streams.h"
+#include "lib/streams/stream_timeline.h"
+
+namespace usmm::internal {
+namespace {
+
+constinit std::atomic<std::uint64_t> g_serials = 0;
+
+}  // namespace
+
+StreamState::StreamState(Type stream_type, DeviceStreams& streams,
+                         std::shared_ptr<Timeline> stream_timeline, NativeStream stream,
+                         Captures* capture_queries)
+    : captures(capture_queries),
+      native(stream),
+      type(stream_type),
+      serial(++g_serials),
+      device(streams),
+      timeline(std::move(stream_timeline)) {}
+
+Result<void> StreamState::CheckTakesWork() const {
+  if (type != Type::kCallbacks) return device.CheckDriver();
+  return Error(ErrorCode::kUnsupported, "a stream made of callbacks cannot be given work");
+}
+
+Result<Point> ResolvedStream::Mark() const {
+  if (state->is_bare()) {
+    if (off_limits) return state->device.WholeDevice();
+    USMM_TRY(static_cast<EagerTimeline&>(*state->timeline).Touch(handle));
+  }
+  return Now(state->timeline);
+}
+
+}  // namespace usmm::internal

@@ -1,0 +1,83 @@
+// What usmm knows of one stream.
+#ifndef USMM_LIB_STREAMS_STREAM_STATE_H_
+#define USMM_LIB_STREAMS_STREAM_STATE_H_
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "absl/container/inlined_vector.h"
+#include "lib/base/relaxed.h"
+#include "lib/streams/timeline.h"
+
+namespace usmm::internal {
+
+class DeviceStreams;
+class Lane;
+
+class StreamState : public std::enable_shared_from_this<StreamState> {
+ public:
+  enum class Type : std::uint8_t {
+    kNative,     // Created, adopted or the default stream.
+    kCallbacks,  // Run by the caller's scheduler.
+    kBorrowed,   // Stands in a StreamRef for a bare handle, which each call resolves anew.
+    kBare,       // A bare handle's stream, told from others by its ID.
+    kAnonymous,  // Whichever streams a bare handle has meant, where the driver has no IDs.
+    kCapture,    // One stream's part in one graph capture.
+  };
+  static constexpr std::size_t kLaneHints = 8;
+
+  StreamState(Type stream_type, DeviceStreams& streams, std::shared_ptr<Timeline> stream_timeline,
+              NativeStream stream = nullptr, Captures* capture_queries = nullptr);
+
+  bool MayBeCapturing() const { return captures != nullptr && captures->MayBeCapturing(native); }
+  // Whether later work on this stream runs after all earlier work, so that it may reuse its frees.
+  bool in_order() const { return type != Type::kAnonymous; }
+  // Whether its handle may be dead without usmm having been told.
+  bool is_bare() const { return type == Type::kBare || type == Type::kAnonymous; }
+
+  // An error unless the driver can be given work for it.
+  Result<void> CheckTakesWork() const;
+
+  Captures* const captures;
+  void* const native;
+  // The arenas' shortcuts to this stream's lanes. Each may be stale, and is checked when used.
+  std::array<std::atomic<Lane*>, kLaneHints> lane_hints = {};
+
+  const Type type;
+  const std::uint64_t serial;  // Never 0, and never repeats.
+  DeviceStreams& device;       // Valid while a caller holds the stream.
+  const std::shared_ptr<Timeline> timeline;
+  // Locking this keeps a Stream open. Empty for streams that are not closed through a handle.
+  std::weak_ptr<StreamState> handle;
+
+  Relaxed<bool> used = false;  // Some memory may depend on the timeline.
+  Relaxed<bool> closed = false;
+};
+
+// The stream that a call's work goes to: a bare handle is identified, and a capture is a stream of
+// its own. Valid during that call.
+struct ResolvedStream {
+  StreamState* state = nullptr;
+  NativeStream handle = nullptr;
+  // The stream is in no usable capture, yet a driver call on it could break one.
+  bool off_limits = false;
+  std::shared_ptr<StreamState> keep_alive;
+
+  // Whether the driver can be given work for it that runs now, not in a graph.
+  bool takes_work_now() const {
+    return !off_limits && state->type != StreamState::Type::kCapture &&
+           state->type != StreamState::Type::kCallbacks;
+  }
+  // The end of the stream's work so far. With a bare handle, this records a fence.
+  Result<Point> Mark() const;
+};
+
+// The further streams that use a block.
+using Uses = absl::InlinedVector<std::shared_ptr<StreamState>, 1>;
+
+}  // namespace usmm::internal
+
+#endif  // USMM_LIB_STREAMS_STREAM_STATE_H_
