@@ -64,8 +64,7 @@ void Recording::AddFree(const TracedRequest& request, const void* block) {
 }
 
 void Recording::AddRefusal(const TracedRequest& request, const Error& error, std::string_view tag) {
-  const std::string note = absl::StrCat(ToString(error.code), ": ", error.message);
-  Add(request, {.op = "refused", .tag = tag, .note = note});
+  Add(request, {.op = "refused", .tag = tag, .note = error.message});
 }
 
 Result<void> Recording::Finish() {

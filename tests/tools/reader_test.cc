@@ -99,6 +99,7 @@ TEST(TraceReader, NamesTheLineAndTheCause) {
            {"op,id,size,stream\nalloc,1,8,0\n", "line 1: the header has no column \"bytes\""},
            {"op,id,bytes,stream,id\n", "more than one column \"id\""},
            {kHeader + "grow,1,8,0\n", "line 2: op \"grow\" is not alloc or free"},
+           {kHeader + "#REF!,1,8,0\n", "line 2: op \"#REF!\""},
            {kHeader + "alloc,1,NaN,0", "line 2: bytes \"NaN\" is not a number"},
            {kHeader + "\r\n\r\nalloc,1,-8,0\n", "line 4: bytes \"-8\" is negative"},
            {kHeader + "alloc,1,1.5,0\n", "is not a whole number"},

@@ -63,8 +63,8 @@ Result<void> Builder::Add(const Row& row) {
     awaiting_end_ = false;
     return {};
   }
-  const bool is_remark = header_.positions[kTag] != 0 && row[0].starts_with('#');
-  if (is_remark || row[0].starts_with("```")) return {};
+  // A bare "#" is not enough: "#REF!" is a spreadsheet's error in what used to be an event.
+  if (row[0].starts_with("# ") || row[0].starts_with("```")) return {};
   return BadCell(row, kOp, "is not alloc or free");
 }
 
