@@ -26,7 +26,7 @@ TEST_P(Conformance, ACapRefusesWithItsFiguresAndThePoolGoesOn) {
 }
 
 TEST_P(ArenaConformance, GrowthBacksOffToFitTheCap) {
-  for (const std::size_t cap : {kMiB, 10 * kMiB}) {
+  for (const std::size_t cap : {2 * kMiB, 10 * kMiB}) {
     const Pool pool = MakeCappedPool(cap);
     std::vector<void*> blocks(cap / kMiB);
     for (void*& block : blocks) block = *pool.AllocateAsync(kMiB, stream_);
@@ -34,6 +34,13 @@ TEST_P(ArenaConformance, GrowthBacksOffToFitTheCap) {
     EXPECT_EQ(pool.stats().peak_reserved_bytes, cap);
     for (void* block : blocks) EXPECT_OK(FreeAsync(block, stream_));
   }
+}
+
+TEST_P(ArenaConformance, ACapBelowOnePageIsUsable) {
+  const Pool pool = MakeCappedPool(kMiB);
+  EXPECT_OK(FreeIdle(*pool.Allocate(kMiB / 2)));
+  EXPECT_LE(pool.stats().peak_reserved_bytes, kMiB);
+  EXPECT_CODE(device_.CreatePool(Kind::kDevice, Options(4 * kKiB)), kInvalidArgument);
 }
 
 TEST_P(Conformance, OfSixteenThreadsThatWantMostOfTheCapOneGetsIt) {
