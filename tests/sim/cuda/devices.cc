@@ -136,6 +136,13 @@ SINCE(0, cuDevicePrimaryCtxRetain)(CUcontext* context, CUdevice device) {
   return Run(Call::kRetainContext, [&] { Store(context, model::RetainPrimary(device)); });
 }
 
+SINCE(0, cuDevicePrimaryCtxGetState)(CUdevice device, unsigned* flags, int* active) {
+  return Run(Call::kDescribe, [&] {
+    Store(flags, 0);
+    Store(active, model::IsPrimaryActive(device));
+  });
+}
+
 SINCE(0, cuDevicePrimaryCtxRelease)(CUdevice device) {
   return Run(Call::kReleaseContext, [&] { model::ReleasePrimary(device); });
 }

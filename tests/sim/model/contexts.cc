@@ -61,6 +61,8 @@ Handle RetainPrimary(int device) {
   return context.handle;
 }
 
+bool IsPrimaryActive(int device) { return PrimaryOf(device).alive; }
+
 void ReleasePrimary(int device) {
   Context& context = PrimaryOf(device);
   Require(context.references > 0, Status::kInvalidContext);

@@ -34,6 +34,7 @@ int DeviceCount();
 const DeviceConfig& ConfigOf(int device);
 std::size_t FreeBytes(int device);
 Handle RetainPrimary(int device);
+bool IsPrimaryActive(int device);
 void ReleasePrimary(int device);
 Handle NewContext(int device);
 void DeleteContext(Handle context);
