@@ -118,7 +118,10 @@ class GpuDriverPools final : public DriverPools {
     properties.allocType = Api::kPinned;
     properties.location.type = Api::kDeviceLocation;
     properties.location.id = gpu_.ordinal;
-    if (max_size > 0) USMM_TRY(gpu_.api.SetMaxSize(properties, max_size));
+    if (max_size > 0) {
+      USMM_TRY(gpu_.api.CheckPoolCap());
+      Api::SetMaxSize(properties, max_size);
+    }
     typename Api::Pool pool = nullptr;
     USMM_TRY(gpu_.Call(gpu_.api.pool_create, &pool, &properties));
     return std::make_unique<Pool>(gpu_, pool, Pool::Origin::kCreated);

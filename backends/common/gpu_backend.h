@@ -51,14 +51,17 @@ class GpuBackend final : public Backend, public GpuOwner<Api> {
         info_(std::move(info)),
         transfers_(gpu_, captures_, limits) {}
 
-  // The two interfaces whose types old headers lack are added by the vendor's own code.
+  // The vendor's own code adds the interfaces that depend on its headers.
   Gpu<Api>& gpu() { return gpu_; }
   void set_page_mapper(std::unique_ptr<PageMapper> pages) { pages_ = std::move(pages); }
   void set_driver_pools(std::unique_ptr<DriverPools> pools) { pools_ = std::move(pools); }
+  void set_checker(std::unique_ptr<MemoryChecker> checker) { checker_ = std::move(checker); }
 
   DeviceInfo Describe() override { return info_; }
 
   const void* family() const override { return &kFamily; }
+
+  Result<void> CheckDriverCap() override { return gpu_.api.CheckPoolCap(); }
 
   Result<void*> Allocate(Kind kind, std::size_t bytes) override {
     const Api& api = gpu_.api;
@@ -99,6 +102,7 @@ class GpuBackend final : public Backend, public GpuOwner<Api> {
   }
   Peers* peers() override { return IfSupported(peers_); }
   ForeignMemory* foreign_memory() override { return IfSupported(foreign_memory_); }
+  MemoryChecker* checker() override { return checker_.get(); }
 
  private:
   using GpuOwner<Api>::gpu_;
@@ -147,6 +151,7 @@ class GpuBackend final : public Backend, public GpuOwner<Api> {
   GpuForeignMemory<Api> foreign_memory_{gpu_};
   std::unique_ptr<PageMapper> pages_;
   std::unique_ptr<DriverPools> pools_;
+  std::unique_ptr<MemoryChecker> checker_;
 };
 
 }  // namespace usmm::internal

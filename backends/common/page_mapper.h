@@ -21,7 +21,8 @@ class GpuPageMapper final : public PageMapper {
   using Properties = typename Api::PageProperties;
 
   // Null if the driver lacks a function or refuses `properties`.
-  static Result<std::unique_ptr<PageMapper>> Create(Gpu<Api>& gpu, const Properties& properties) {
+  static Result<std::unique_ptr<PageMapper>> Create(Gpu<Api>& gpu, const Properties& properties,
+                                                    bool recommended) {
     const Api& api = gpu.api;
     if (!api.page_granularity || !api.address_reserve || !api.address_free || !api.page_create ||
         !api.page_release || !api.page_map || !api.page_unmap || !api.page_set_access) {
@@ -33,14 +34,15 @@ class GpuPageMapper final : public PageMapper {
     if (status == Api::kInvalidValue || status == Api::kNotSupported) return nullptr;
     if (status != Api::kSuccess) return Failure(api, api.page_granularity.name, status);
     if (!std::has_single_bit(granularity)) return nullptr;
-    return std::make_unique<GpuPageMapper>(gpu, properties, granularity);
+    return std::make_unique<GpuPageMapper>(gpu, properties, granularity, recommended);
   }
 
-  GpuPageMapper(Gpu<Api>& gpu, const Properties& properties, std::size_t granularity)
-      : gpu_(gpu), properties_(properties), granularity_(granularity) {}
+  GpuPageMapper(Gpu<Api>& gpu, const Properties& properties, std::size_t granularity,
+                bool recommended)
+      : gpu_(gpu), properties_(properties), granularity_(granularity), recommended_(recommended) {}
 
   std::size_t granularity() const override { return granularity_; }
-  bool recommended() const override { return Api::kPagesRecommended; }
+  bool recommended() const override { return recommended_; }
 
   Result<void*> Reserve(std::size_t bytes, std::size_t alignment) override {
     USMM_ASSIGN(void* address, ReserveRange(bytes, alignment));
@@ -124,6 +126,7 @@ class GpuPageMapper final : public PageMapper {
   Gpu<Api>& gpu_;
   const Properties properties_;
   const std::size_t granularity_;
+  const bool recommended_;
 
   std::mutex mutex_;
   std::map<void*, Range> padded_;  // The driver's range around each address that had to be aligned.

@@ -67,7 +67,12 @@ class GpuStreams final : public Streams {
     return gpu_.Call(gpu_.api.stream_synchronize, gpu_.ToStream(stream));
   }
 
-  Result<void> SynchronizeAll() override { return gpu_.Call(gpu_.api.synchronize_all); }
+  Result<void> SynchronizeAll() override {
+    // A context that does not exist has no work, and waiting would create it.
+    USMM_ASSIGN(const bool exists, gpu_.context.Exists());
+    if (!exists) return {};
+    return gpu_.Call(gpu_.api.synchronize_all);
+  }
 
   Result<NativeFence> CreateFence() override {
     Event event = nullptr;

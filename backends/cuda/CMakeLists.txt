@@ -10,4 +10,5 @@ if(NOT USMM_CUDA_INCLUDE_DIR)
 endif()
 
 message(STATUS "usmm: CUDA backend, with the headers in ${USMM_CUDA_INCLUDE_DIR}")
-usmm_add_backend(CUDA SOURCES api.cc backend.cc context.cc INCLUDE ${USMM_CUDA_INCLUDE_DIR})
+usmm_add_backend(CUDA SOURCES api.cc backend.cc context.cc sanitizer.cc
+  INCLUDE ${USMM_CUDA_INCLUDE_DIR})

@@ -110,22 +110,20 @@ Result<std::optional<Kind>> Api::KindOf(const void* address) const {
   return type == CU_MEMORYTYPE_HOST ? Kind::kHost : Kind::kDevice;
 }
 
-#if USMM_CUDA_HEADERS_HAVE_POOLS
-Result<void> Api::SetMaxSize([[maybe_unused]] PoolProperties& properties,
-                             [[maybe_unused]] size_t max_size) const {
-#if USMM_CUDA_HEADERS_HAVE_POOL_MAX_SIZE
-  if (Has(kPoolMaxSize)) {
-    properties.maxSize = max_size;
-    return {};
-  }
-  const std::string culprit = absl::StrCat("the driver is for ", Describe());
-#else
-  const std::string culprit = absl::StrCat("usmm was built with ", VersionText(USMM_CUDA_HEADERS));
-#endif
+Result<void> Api::CheckPoolCap() const {
+  if (Has(kPoolMaxSize) && USMM_CUDA_HEADERS_HAVE_POOL_MAX_SIZE) return {};
+  const std::string culprit =
+      Has(kPoolMaxSize) ? absl::StrCat("usmm was built with ", VersionText(USMM_CUDA_HEADERS))
+                        : absl::StrCat("the driver is for ", Describe());
   return Error(ErrorCode::kUnsupported,
                absl::StrCat("a driver pool's max_size needs ", VersionText(kPoolMaxSize), ", but ",
                             culprit, "; the arena strategy keeps a cap on every version"));
 }
+
+#if USMM_CUDA_HEADERS_HAVE_POOL_MAX_SIZE
+void Api::SetMaxSize(PoolProperties& properties, size_t max_size) { properties.maxSize = max_size; }
+#elif USMM_CUDA_HEADERS_HAVE_POOLS
+void Api::SetMaxSize(PoolProperties& /*properties*/, size_t /*max_size*/) {}
 #endif
 
 }  // namespace usmm::internal::cuda

@@ -69,6 +69,7 @@ class Api {
   static constexpr auto kLocalMemory = CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK;
   bool Has(Version feature) const { return version_ >= feature; }
   std::string Describe() const;
+  Result<void> CheckPoolCap() const;
   Result<size_t> OptInLocalMemory(int ordinal) const;
   Call<unsigned> init = Required("cuInit");
   Call<int*> device_count = Required("cuDeviceGetCount");
@@ -80,6 +81,7 @@ class Api {
   Call<CUcontext*, CUdevice> primary_retain = Required("cuDevicePrimaryCtxRetain");
   Call<CUdevice> primary_release =
       Required(Has(kSecondAbi) ? "cuDevicePrimaryCtxRelease_v2" : "cuDevicePrimaryCtxRelease");
+  Call<CUdevice, unsigned*, int*> primary_state = Optional("cuDevicePrimaryCtxGetState");
   Call<CUcontext*> context_current = Required("cuCtxGetCurrent");
   Call<CUcontext> context_push = Required("cuCtxPushCurrent_v2");
   Call<CUcontext*> context_pop = Required("cuCtxPopCurrent_v2");
@@ -184,7 +186,6 @@ class Api {
   using PageProperties = CUmemAllocationProp;
   using Access = CUmemAccessDesc;
   using Flags = unsigned long long;
-  static constexpr bool kPagesRecommended = true;
   static constexpr auto kGranularity = CU_MEM_ALLOC_GRANULARITY_MINIMUM;
   static constexpr auto kPinned = CU_MEM_ALLOCATION_TYPE_PINNED;
   static constexpr auto kDeviceLocation = CU_MEM_LOCATION_TYPE_DEVICE;
@@ -211,7 +212,7 @@ class Api {
   static constexpr auto kReserved = static_cast<PoolAttribute>(5);  // Unnamed in 11.2.
   static constexpr auto kPeakReserved = static_cast<PoolAttribute>(6);
   bool pools_count() const { return Has(kPoolCounters); }
-  Result<void> SetMaxSize(PoolProperties& properties, size_t max_size) const;
+  static void SetMaxSize(PoolProperties& properties, size_t max_size);
   Call<Pool*, const PoolProperties*> pool_create = Optional("cuMemPoolCreate", kPools);
   Call<Pool> pool_destroy = Optional("cuMemPoolDestroy", kPools);
   Call<Pointer*, size_t, Pool, Stream> pool_allocate = Optional("cuMemAllocFromPoolAsync", kPools);

@@ -8,6 +8,7 @@
 #include "backends/common/page_mapper.h"
 #include "backends/cuda/api.h"
 #include "backends/cuda/context.h"
+#include "backends/cuda/sanitizer.h"
 #include "lib/base/try.h"
 
 namespace usmm::internal {
@@ -38,7 +39,9 @@ Result<void> AddPageMapper([[maybe_unused]] GpuBackend<Api>& backend) {
       properties.allocFlags.gpuDirectRDMACapable,
       Supports(gpu, kRdmaPages, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED));
 #endif
-  USMM_ASSIGN(std::unique_ptr<PageMapper> pages, GpuPageMapper<Api>::Create(gpu, properties));
+  // compute-sanitizer documents only plain allocations as heaps.
+  const bool recommended = backend.checker() == nullptr;
+  USMM_ASSIGN(auto pages, GpuPageMapper<Api>::Create(gpu, properties, recommended));
   backend.set_page_mapper(std::move(pages));
 #endif
   return {};
@@ -55,6 +58,7 @@ Result<void> AddDriverPools([[maybe_unused]] GpuBackend<Api>& backend) {
 
 Result<std::unique_ptr<Backend>> Open(const BackendRequest& request) {
   USMM_ASSIGN(auto backend, GpuBackend<Api>::Open(request));
+  backend->set_checker(AttachedSanitizer(backend->gpu()));
   USMM_TRY(AddPageMapper(*backend));
   USMM_TRY(AddDriverPools(*backend));
   return backend;

@@ -24,6 +24,14 @@ Context::~Context() {
   if (must_release_) api_.primary_release.call(ordinal_);
 }
 
+Result<bool> Context::Exists() const {
+  if (context_.load() != nullptr || !api_.primary_state) return true;
+  unsigned flags = 0;
+  int active = 0;
+  USMM_TRY(Check(api_, api_.primary_state, ordinal_, &flags, &active));
+  return active != 0;
+}
+
 Result<void> Context::CheckDevice() const {
   USMM_ASSIGN(const int device, DeviceOf(context_.load()));
   if (device == ordinal_) return {};

@@ -38,6 +38,8 @@ class Context {
     if (previous.pushed) api_.context_pop.call(&popped);
   }
 
+  // False while neither usmm nor anyone else in the process has created it.
+  Result<bool> Exists() const;
   // Refuses a caller's context that belongs to another device.
   Result<void> CheckDevice() const;
   // As Streams::Owns, between Enter and Leave.

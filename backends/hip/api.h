@@ -166,8 +166,6 @@ class Api {
   using PageProperties = hipMemAllocationProp;
   using Access = hipMemAccessDesc;
   using Flags = unsigned long long;
-  // This backend has never run on an AMD card, so there it defaults to the plainest calls.
-  static constexpr bool kPagesRecommended = kOnNvidia;
   static constexpr auto kGranularity = hipMemAllocationGranularityRecommended;
   static constexpr auto kPinned = hipMemAllocationTypePinned;
   static constexpr auto kDeviceLocation = hipMemLocationTypeDevice;
@@ -195,7 +193,8 @@ class Api {
   bool pools_count() const { return true; }
   // HIP compares maxSize with the pool's peak, so a trimmed pool would refuse requests that fit.
   // The front end keeps the cap alone.
-  Result<void> SetMaxSize(PoolProperties& /*properties*/, size_t /*max_size*/) const { return {}; }
+  Result<void> CheckPoolCap() const { return {}; }
+  static void SetMaxSize(PoolProperties& /*properties*/, size_t /*max_size*/) {}
   Call<Pool*, const PoolProperties*> pool_create = USMM_HIP_OPTIONAL(hipMemPoolCreate);
   Call<Pool> pool_destroy = USMM_HIP_OPTIONAL(hipMemPoolDestroy);
   Call<void**, size_t, Pool, Stream> pool_allocate = USMM_HIP_OPTIONAL(hipMallocFromPoolAsync);

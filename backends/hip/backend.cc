@@ -29,8 +29,9 @@ static_assert(offsetof(PointerAttributes, is_managed) ==
 
 template <typename Layout>
 Result<std::unique_ptr<PageMapper>> CreatePageMapperWith(Gpu<Api>& gpu) {
-  return GpuPageMapper<Api>::Create(
-      gpu, std::bit_cast<hipMemAllocationProp>(Layout{.ordinal = gpu.ordinal}));
+  const auto properties = std::bit_cast<hipMemAllocationProp>(Layout{.ordinal = gpu.ordinal});
+  // This backend has never run on an AMD card, so there it defaults to the plainest calls.
+  return GpuPageMapper<Api>::Create(gpu, properties, /*recommended=*/kOnNvidia);
 }
 
 Result<std::unique_ptr<PageMapper>> CreatePageMapper(Gpu<Api>& gpu) {

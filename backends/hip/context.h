@@ -40,6 +40,9 @@ class Context {
   }
 #endif
 
+  // The runtime makes the contexts of all devices when it starts.
+  Result<bool> Exists() const { return true; }
+
   // Refuses a caller's context that is not the device's.
   Result<void> CheckDevice() const {
     if (!api_.primary_retain || !api_.primary_release) {
