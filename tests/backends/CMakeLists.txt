@@ -1,0 +1,16 @@
+# The CUDA and HIP backends alone, with no front end, on each simulated driver.
+if(NOT USMM_HAS_CUDA AND NOT USMM_HAS_HIP)
+  return()
+endif()
+
+add_executable(usmm_backend_test gpu_backend_test.cc)
+target_compile_options(usmm_backend_test PRIVATE -O0)
+target_link_libraries(usmm_backend_test PRIVATE usmm_objects usmm_sim GTest::gmock GTest::gtest_main)
+add_dependencies(usmm_backend_test usmm_sim_drivers)
+usmm_add_sim_test(backend COMMAND usmm_backend_test --gtest_filter=GpuBackend.*)
+
+if(USMM_HAS_HIP)
+  add_test(NAME backend.hip-installed COMMAND usmm_backend_test --gtest_filter=InstalledHip.*)
+  set_tests_properties(backend.hip-installed PROPERTIES
+    LABELS hip SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]")
+endif()
