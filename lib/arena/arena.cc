@@ -16,6 +16,12 @@ constexpr std::size_t kLargestLoan = 16 * kMiB;
 // The most that a lane keeps because it was seen to need it again.
 constexpr std::size_t kLargestKeep = 2 * kMiB;
 
+// The waste over the peak of live bytes that is cheaper to bear than page moves are.
+constexpr std::size_t kToleratedShare = 7;
+constexpr std::size_t kToleratedBytes = 64 * kMiB;
+// Idle memory that fits no request, from which on growth comes in pages that are easy to move.
+constexpr std::size_t kPiecesShare = 32;
+
 // Whether usmm may have seen the last of a stream.
 bool MayBeDead(const StreamState* stream) {
   return stream != nullptr &&
@@ -108,7 +114,13 @@ Result<Address> Arena::Refill(Row& row, const Request& request) {
 
   Result<Address> block = Borrow(lane, request);
   if (!IsSettled(block)) block = BorrowSurplus(lane, request);
-  if (!IsSettled(block) && first) block = GrowAndBorrow(lane, request, /*tight=*/false);
+  if (!IsSettled(block) && first) {
+    // Streams that hand memory around leave the heap in more pieces than one stream would.
+    const bool in_pieces =
+        heap_.idle_bytes() > std::max(heap_.reserved_bytes() / kPiecesShare, kToleratedBytes);
+    if (in_pieces) ShedWaste(request.bytes);
+    block = GrowAndBorrow(lane, request, /*tight=*/in_pieces);
+  }
   if (!IsSettled(block)) block = GrowAndBorrow(lane, request, /*tight=*/true);
   // Emptying every cache for a request that cannot fit would only slow the next ones.
   if (IsSettled(block) || lanes_.Stats().live_bytes + request.bytes > limit_) return block;
@@ -154,6 +166,16 @@ Result<Address> Arena::BorrowSurplus(Lane& lane, const Request& request) {
     if (Result<Address> block = Borrow(lane, request); IsSettled(block)) return block;
   }
   return Address{0};
+}
+
+// Once the pool wastes too much, idle pages pay for its growth. If they will not unmap, the pool
+// just grows.
+void Arena::ShedWaste(std::size_t growth) {
+  const PoolStats stats = lanes_.Stats();
+  const std::size_t needed = std::max(stats.peak_live_bytes, stats.live_bytes + growth);
+  const std::size_t tolerated = needed + std::max(needed / kToleratedShare, kToleratedBytes);
+  const std::size_t excess = SaturatingSub(heap_.reserved_bytes() + growth, tolerated);
+  if (excess > 0) (void)heap_.Release(std::min(excess, growth), /*may_wait=*/false);
 }
 
 Result<Address> Arena::MovePagesAndBorrow(Lane& lane, const Request& request) {

@@ -76,6 +76,7 @@ class Arena final : public Allocator {
   Result<Address> Borrow(Lane& lane, const Request& request);
   Result<Address> BorrowSurplus(Lane& lane, const Request& request);
   Result<Address> GrowAndBorrow(Lane& lane, const Request& request, bool tight);
+  void ShedWaste(std::size_t growth);
   Result<Address> MovePagesAndBorrow(Lane& lane, const Request& request);
   Need NeedOf(Lane& lane, const Request& request) const;
 

@@ -42,6 +42,7 @@ class Heap {
   Result<void> SetPeerAccess(const std::shared_ptr<Backend>& peer, bool allowed);
   Range SlabAround(Address address) const { return slabs_.SlabAround(address); }
   bool release_would_wait() const { return free_waits_ && slabs_.reserved_bytes() > 0; }
+  std::size_t idle_bytes() const { return stock_.idle.bytes(); }
   std::size_t largest_idle() const { return stock_.idle.Largest(); }
 
   std::size_t reserved_bytes() const { return reserved_bytes_; }

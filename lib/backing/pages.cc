@@ -9,10 +9,11 @@ namespace usmm::internal {
 namespace {
 
 // A driver call costs the same for a page of any size, but one live byte pins a whole page. So
-// pages are a fixed share of what the pool could reach: large on an empty card, small under a cap.
-constexpr std::size_t kPagesInFullPool = 1024;
-constexpr std::size_t kLargestPage = 64 * kMiB;
-constexpr std::size_t kTightDivisor = 4;
+// pages are a share of what the pool could reach: large while most of the device is to be had, and
+// small once a cap, another program or the pool's own size suggests that they will have to move.
+constexpr std::size_t kLargePagesInPool = 1024;
+constexpr std::size_t kSmallPagesInPool = 4096;
+constexpr std::size_t kLargestPage = 32 * kMiB;
 
 // Small requests grow the pool by a step, which keeps the calls few and the overshoot small.
 constexpr std::size_t kStepsInPool = 32;
@@ -46,7 +47,7 @@ Result<void> Pages::Grow(const Need& need, const Allowance& allowance) {
   if (plan->empty()) return {};
   if (plan->size() > allowance.room()) return NoRoom(plan->size(), allowance);
 
-  const std::size_t page_size = ChoosePageSize(allowance);
+  const std::size_t page_size = ChoosePageSize(plan->size(), allowance);
   if (!allowance.tight) {
     const std::size_t step =
         std::min({std::clamp(allowance.reserved / kStepsInPool, kSmallestStep, kLargestStep),
@@ -105,15 +106,18 @@ Result<void> Pages::ReserveAddresses(const Need& need) {
   }
 }
 
-std::size_t Pages::ChoosePageSize(const Allowance& allowance) {
+std::size_t Pages::ChoosePageSize(std::size_t bytes, const Allowance& allowance) {
   if (mapped_since_look_ >= kBytesBetweenLooks) {
     const Result<std::size_t> free = backend_.FreeBytes();
     attainable_ = free ? allowance.reserved + *free : capacity_;
     mapped_since_look_ = 0;
   }
-  const std::size_t share =
-      std::min(std::min(attainable_, allowance.limit) / kPagesInFullPool, kLargestPage);
-  return std::max(granularity_, std::bit_floor(share / (allowance.tight ? kTightDivisor : 1)));
+  const std::size_t reach =
+      allowance.tight ? allowance.reserved + bytes : std::min(attainable_, allowance.limit);
+  const bool roomy = !allowance.tight && reach > allowance.reserved + capacity_ / 3 &&
+                     allowance.limit == capacity_;
+  const std::size_t share = reach / (roomy ? kLargePagesInPool : kSmallPagesInPool);
+  return std::max(granularity_, std::bit_floor(std::min(share, kLargestPage)));
 }
 
 Result<void> Pages::MapPage(Range range) {

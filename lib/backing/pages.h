@@ -44,7 +44,7 @@ class Pages final : public Supply {
   // The fewest unmapped addresses that, with idle memory beside them, would meet the need.
   std::optional<Range> Plan(const Need& need) const;
   Result<void> ReserveAddresses(const Need& need);
-  std::size_t ChoosePageSize(const Allowance& allowance);
+  std::size_t ChoosePageSize(std::size_t bytes, const Allowance& allowance);
   Result<void> MapPage(Range range);
   Result<void> UnmapPage(Address begin);
 

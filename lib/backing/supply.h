@@ -22,7 +22,7 @@ struct Need {
 struct Allowance {
   std::size_t reserved = 0;
   std::size_t limit = 0;  // On reserved bytes.
-  bool tight = false;     // Memory is short: take no more than the need.
+  bool tight = false;     // Memory is short: take only the need, in pieces that can move.
 
   std::size_t room() const { return SaturatingSub(limit, reserved); }
 };

@@ -63,12 +63,14 @@ std::vector<Range> RangeSet::SmallestFirst() const {
 
 void RangeSet::Link(Range range) {
   if (range.empty()) return;
+  bytes_ += range.size();
   by_end_[range.end] = range.begin;
   by_size_.insert({range.size(), range.begin});
 }
 
 void RangeSet::Unlink(Range range) {
   if (range.empty()) return;
+  bytes_ -= range.size();
   by_end_.erase(range.end);
   by_size_.erase({range.size(), range.begin});
 }

@@ -35,12 +35,14 @@ class RangeSet {
   std::optional<Range> BestFit(std::size_t bytes, std::size_t alignment, Address last_resort) const;
 
   std::vector<Range> SmallestFirst() const;
+  std::size_t bytes() const { return bytes_; }
   std::size_t Largest() const { return by_size_.empty() ? 0 : by_size_.rbegin()->first; }
 
  private:
   void Link(Range range);
   void Unlink(Range range);
 
+  std::size_t bytes_ = 0;
   absl::btree_map<Address, Address> by_end_;                  // To the begin.
   absl::btree_set<std::pair<std::size_t, Address>> by_size_;  // With the begin.
   absl::flat_hash_map<Address, int> walls_;                   // To how many regions end there.
