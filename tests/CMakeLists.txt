@@ -1,5 +1,7 @@
 find_package(GTest REQUIRED)
+add_subdirectory(unit)
 add_subdirectory(conformance)
+add_subdirectory(process)
 add_subdirectory(tools)
 add_subdirectory(sim)
 add_subdirectory(backends)
