@@ -25,7 +25,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        job: [lint, cpu, cuda, hip, packages]
+        job: [lint, cpu, cuda, hip, sanitize, fuzz, packages]
     env:
       CCACHE_DIR: /tmp/ccache
     steps:
