@@ -126,6 +126,11 @@ SINCE(1000, cuGraphLaunch)(CUgraphExec executable, CUstream stream) {
   return Run(Call::kGraph, [&] { model::LaunchGraph(executable, stream); });
 }
 
+SINCE(1200, cuGraphExecUpdate_v2)(CUgraphExec executable, CUgraph graph,
+                                  CUgraphExecUpdateResultInfo* /*outcome*/) {
+  return Run(Call::kGraph, [&] { model::UpdateGraph(executable, graph); });
+}
+
 SINCE(1000, cuGraphExecDestroy)(CUgraphExec executable) {
   return Run(Call::kGraph, [&] { model::DeleteGraph(executable); });
 }
