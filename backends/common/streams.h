@@ -36,10 +36,9 @@ class GpuStreams final : public Streams {
     const bool is_default = identity.role == StreamIdentity::Role::kDefault;
     unsigned long long id = is_default ? default_id_.load(std::memory_order_relaxed) : kUnknownId;
     if (id == kUnknownId) {
-      // Asking a capturing stream for its number invalidates the capture.
+      // Asking a capturing stream for its number invalidates the capture, in any mode.
       if (captures_.Interferes(stream)) return identity;
       USMM_TRY(gpu_.OnStream(stream, api.stream_id.name, [&] {
-        const RelaxedMode relaxed(api);
         return Invoke(api, api.stream_id, gpu_.ToStream(stream), &id);
       }));
       if (is_default) default_id_.store(id, std::memory_order_relaxed);

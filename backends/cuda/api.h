@@ -168,6 +168,7 @@ class Api {
   static constexpr unsigned kIpcEnablePeerAccess = CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS;
   static constexpr unsigned kRegisterFlags =
       CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+  static constexpr auto kHasClassicIpcHandle = static_cast<CUpointer_attribute>(10);  // From 10.2.
   Result<std::optional<Kind>> KindOf(const void* address) const;
   Call<IpcHandle*, Pointer> ipc_export = Optional("cuIpcGetMemHandle");
   Call<Pointer*, IpcHandle, unsigned> ipc_open =

@@ -39,7 +39,7 @@ Result<void> AddPageMapper([[maybe_unused]] GpuBackend<Api>& backend) {
       properties.allocFlags.gpuDirectRDMACapable,
       Supports(gpu, kRdmaPages, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED));
 #endif
-  // compute-sanitizer documents only plain allocations as heaps.
+  // compute-sanitizer sees the blocks of plain allocations only.
   const bool recommended = backend.checker() == nullptr;
   USMM_ASSIGN(auto pages, GpuPageMapper<Api>::Create(gpu, properties, recommended));
   backend.set_page_mapper(std::move(pages));

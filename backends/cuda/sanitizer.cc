@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <map>
 #include <mutex>
+#include <optional>
 
 namespace usmm::internal::cuda {
 namespace {
@@ -29,6 +30,7 @@ class Sanitizer final : public MemoryChecker {
 
   void AddHeap(void* base, std::size_t bytes) override {
     Update(base, bytes, [&](Span span) {
+      if (!CanBeHeap(base)) return;
       // The tool takes no call before a context exists, so the domain waits until now.
       if (domain_ == nullptr) domain_ = nvtxDomainCreateA("usmm");
       const nvtxMemVirtualRangeDesc_t range = {bytes, base};
@@ -81,6 +83,19 @@ class Sanitizer final : public MemoryChecker {
       change(Span{begin, begin + bytes});
       return {};
     });
+  }
+
+  // The tool counts a mapped page as an error. Of all device memory, only those have no classic
+  // IPC handle.
+  bool CanBeHeap(void* base) const {
+    const Api& api = gpu_.api;
+    if (!api.Has(kPages)) return true;
+    if (!api.pointer_query) return false;
+    const Result<std::optional<Kind>> kind = api.KindOf(base);
+    if (kind && *kind != Kind::kDevice) return true;
+    unsigned has_handle = 0;
+    api.pointer_query.call(&has_handle, Api::kHasClassicIpcHandle, gpu_.ToPointer(base));
+    return has_handle != 0;
   }
 
   // One region for each heap that `span` touches.
