@@ -15,3 +15,7 @@ set_target_properties(usmm_hardware_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_B
 add_test(NAME hardware COMMAND usmm_hardware_test)
 set_tests_properties(hardware PROPERTIES
   LABELS "cuda;hardware" RUN_SERIAL ON TIMEOUT 600 SKIP_RETURN_CODE 77)
+
+# The same tests on a simulated driver, so that they stay in working order between runs on a card.
+usmm_add_sim_test(hardware DRIVERS cuda-13.0
+  COMMAND usmm_hardware_test --gtest_brief=1 --gtest_filter=HardwareTest.*-*ShortLived*)

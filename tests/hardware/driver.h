@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <ostream>
 #include <string>
 #include <vector>
 
@@ -68,6 +69,11 @@ class Stall {
 struct Target {
   std::string device;
   usmm::Strategy strategy;
+
+  // As "cuda_arena".
+  friend void PrintTo(const Target& target, std::ostream* out) {
+    *out << target.device.substr(0, target.device.find(':')) << '_' << ToString(target.strategy);
+  }
 };
 
 // Each strategy on cuda:0, and on hip:0 if that was built for NVIDIA's platform and so is the same

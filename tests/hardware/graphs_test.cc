@@ -91,6 +91,9 @@ TEST_P(HardwareTest, ABareHandleCanCapture) {
 
 #if CUDA_VERSION >= 12000
 TEST_P(HardwareTest, AThousandGraphUpdatesKeepMemoryFlat) {
+  int version = 0;
+  CU(cuDriverGetVersion, &version);
+  if (version < 12000) GTEST_SKIP() << "this way to update a graph needs CUDA 12";
   const usmm::Pool pool = NewPool();
   const usmm::Stream stream = NewStream();
   void* result = Scratch(kMiB);

@@ -6,10 +6,8 @@
 
 namespace hardware {
 
-INSTANTIATE_TEST_SUITE_P(, HardwareTest, testing::ValuesIn(Targets()), [](const auto& test) {
-  const std::string& device = test.param.device;
-  return device.substr(0, device.find(':')) + "_" + usmm::ToString(test.param.strategy);
-});
+INSTANTIATE_TEST_SUITE_P(, HardwareTest, testing::ValuesIn(Targets()),
+                         testing::PrintToStringParamName());
 
 }  // namespace hardware
 

@@ -61,6 +61,7 @@ TEST_P(HardwareTest, ATrimAfterThePeakGivesTheCardBack) {
 
 TEST_P(HardwareTest, AFullCardIsOutOfMemoryAndThePoolGoesOn) {
   const usmm::Pool pool = NewPool();
+  Scratch(kMiB);
   const usmm::Result<void*> refused = pool.Allocate(pool.max_alloc_size());
   EXPECT_EQ(refused.code(), usmm::ErrorCode::kOutOfMemory);
   EXPECT_EQ(refused.error().shortage, usmm::Shortage::kDeviceFull);

@@ -52,9 +52,9 @@ class ComputeSanitizer : public testing::TestWithParam<usmm::Kind> {
     }
   }
 
-  Child Run(const std::string& program) const {
+  Child Run(const std::string& program, const std::string& backing = "auto") const {
     return RunChild("subject " + program + " " + usmm::ToString(GetParam()),
-                    "compute-sanitizer --error-exitcode 9");
+                    "USMM_BACKING=" + backing + " compute-sanitizer --error-exitcode 9");
   }
 };
 
@@ -67,8 +67,10 @@ TEST_P(ComputeSanitizer, ReportsAnOverrunAndAUseAfterFree) {
 }
 
 TEST_P(ComputeSanitizer, ReportsNothingInACorrectProgram) {
-  const Child child = Run("correct");
-  EXPECT_EQ(child.exit_code, 0) << child.output;
+  for (const char* backing : {"auto", "pages"}) {
+    const Child child = Run("correct", backing);
+    EXPECT_EQ(child.exit_code, 0) << backing << ": " << child.output;
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(, ComputeSanitizer, testing::ValuesIn(usmm::kAllKinds),

@@ -157,7 +157,8 @@ TEST_P(HardwareTest, SixteenThreadsNearACapCorruptNoByte) {
   EXPECT_GT(exchange.checked_blocks, 0);
   EXPECT_EQ(exchange.corrupt_blocks, 0);
   EXPECT_EQ(pool.stats().live_bytes, 0);
-  EXPECT_LE(pool.stats().peak_reserved_bytes, kCap);
+  const bool caps_reserved = pool.strategy() == usmm::Strategy::kArena;
+  EXPECT_LE(caps_reserved ? pool.stats().peak_reserved_bytes : pool.stats().peak_live_bytes, kCap);
 }
 
 }  // namespace
