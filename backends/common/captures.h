@@ -23,6 +23,7 @@ class GpuCaptures final : public Captures {
   bool Interferes(NativeStream stream) { return supported() && MayBeCapturing(stream); }
 
   bool MayBeCapturing(NativeStream stream) override {
+    if (RoleOf(stream) != StreamIdentity::Role::kOrdinary && gpu_.context.IsAbsent()) return false;
     const Api& api = gpu_.api;
     typename Api::CaptureStatus capture = Api::kNotCapturing;
     const Result<void> asked = gpu_.OnStream(stream, api.is_capturing.name, [&] {

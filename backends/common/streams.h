@@ -67,9 +67,7 @@ class GpuStreams final : public Streams {
   }
 
   Result<void> SynchronizeAll() override {
-    // A context that does not exist has no work, and waiting would create it.
-    USMM_ASSIGN(const bool exists, gpu_.context.Exists());
-    if (!exists) return {};
+    if (gpu_.context.IsAbsent()) return {};
     return gpu_.Call(gpu_.api.synchronize_all);
   }
 

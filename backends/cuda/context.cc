@@ -24,14 +24,6 @@ Context::~Context() {
   if (must_release_) api_.primary_release.call(ordinal_);
 }
 
-Result<bool> Context::Exists() const {
-  if (context_.load() != nullptr || !api_.primary_state) return true;
-  unsigned flags = 0;
-  int active = 0;
-  USMM_TRY(Check(api_, api_.primary_state, ordinal_, &flags, &active));
-  return active != 0;
-}
-
 Result<void> Context::CheckDevice() const {
   USMM_ASSIGN(const int device, DeviceOf(context_.load()));
   if (device == ordinal_) return {};
@@ -49,6 +41,13 @@ Result<bool> Context::Owns(CUstream stream) const {
   // An event can only be recorded on a stream of its own context.
   return Error(ErrorCode::kWrongDevice,
                "the stream belongs to another context of this device; open the device with it");
+}
+
+bool Context::IsPrimaryInactive() const {
+  unsigned flags = 0;
+  int active = 0;
+  return api_.primary_state && Check(api_, api_.primary_state, ordinal_, &flags, &active) &&
+         active == 0;
 }
 
 Result<CUcontext> Context::Get() {

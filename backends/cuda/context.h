@@ -38,8 +38,9 @@ class Context {
     if (previous.pushed) api_.context_pop.call(&popped);
   }
 
-  // False while neither usmm nor anyone else in the process has created it.
-  Result<bool> Exists() const;
+  // True if no one in the process has created it. Then it has no work and no capture, and asking
+  // the driver about those would create it.
+  bool IsAbsent() const { return context_.load() == nullptr && IsPrimaryInactive(); }
   // Refuses a caller's context that belongs to another device.
   Result<void> CheckDevice() const;
   // As Streams::Owns, between Enter and Leave.
@@ -48,6 +49,7 @@ class Context {
   Result<CUcontext> AsPeer() { return Get(); }
 
  private:
+  bool IsPrimaryInactive() const;
   Result<CUcontext> Get();
   Result<void> Push(Previous& previous);
   Result<int> DeviceOf(CUcontext context) const;

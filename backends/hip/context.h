@@ -41,7 +41,7 @@ class Context {
 #endif
 
   // The runtime makes the contexts of all devices when it starts.
-  Result<bool> Exists() const { return true; }
+  bool IsAbsent() const { return false; }
 
   // Refuses a caller's context that is not the device's.
   Result<void> CheckDevice() const {

@@ -56,6 +56,7 @@ TEST_F(GpuBackend, OpeningAndWaitingRetainNoContext) {
   const std::unique_ptr<Backend> unused = Open(2).value();
   EXPECT_GT(unused->Describe().local_mem_size, 0);
   EXPECT_TRUE(unused->streams().SynchronizeAll());
+  EXPECT_FALSE(unused->captures() != nullptr && unused->captures()->MayBeCapturing(nullptr));
   EXPECT_EQ(sim::Calls(sim::Call::kRetainContext), before);
 }
 
