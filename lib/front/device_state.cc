@@ -82,8 +82,7 @@ Result<std::shared_ptr<DeviceState>> DeviceState::Create(std::unique_ptr<Backend
   std::shared_ptr<Backend> shared(backend.release(), [](Backend* unused) {
     IsGone(*unused) ? Process::Get().Abandon(unused) : delete unused;
   });
-  auto streams = std::make_shared<DeviceStreams>(std::move(shared), info.id, options.context);
-  Process::Get().Add(streams);
+  auto streams = DeviceStreams::Make(std::move(shared), info.id, options.context);
   return std::make_shared<DeviceState>(std::move(info), hardware.max_alloc_size, settings,
                                        std::move(streams));
 }
@@ -97,7 +96,7 @@ DeviceState::DeviceState(DeviceInfo info, PerKind<std::size_t> capacity, Setting
       peer_change_mutex_(backend().survives_fork_and_exit()) {}
 
 void DeviceState::MarkAllWork(Kind kind, Points& points) {
-  if (kind != Kind::kDevice) return Process::Get().MarkAllWork(points);
+  if (kind != Kind::kDevice) return DeviceStreams::MarkAllWorkEverywhere(points);
   streams_->MarkAllWork(points);
   if (!any_peers_) return;
   for (const std::shared_ptr<DeviceStreams>& peer : peers()) peer->MarkAllWork(points);

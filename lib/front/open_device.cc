@@ -120,17 +120,24 @@ Result<Device> Device::Open(std::string_view id, const DeviceOptions& options) {
   const std::string canonical = IsCpu(*name->factory)
                                     ? name->factory->name
                                     : absl::StrCat(name->factory->name, ":", name->ordinal);
-  const auto matches = [&](const OpenDevice& open) {
-    return open.state->info().id == canonical && SameOptions(open.options, options) &&
-           open.state->settings() == settings;
+  const auto oldest_match = [&]() -> std::shared_ptr<OpenDevice> {
+    for (const std::shared_ptr<OpenDevice>& open : Process::Get().open_devices().Living()) {
+      if (open->state->info().id == canonical && SameOptions(open->options, options) &&
+          open->state->settings() == settings) {
+        return open;
+      }
+    }
+    return nullptr;
   };
-  if (auto open = Process::Get().Share(matches, nullptr)) return Device(std::move(open));
+  if (auto open = oldest_match()) return Device(std::move(open));
 
   Process::Get().Upkeep();
   USMM_ASSIGN(auto backend, name->factory->open({name->ordinal, options.context,
                                                  internal::HostMemorySize(options)}));
   USMM_ASSIGN(const auto fresh, Assemble(std::move(backend), options, settings));
-  return Device(Process::Get().Share(matches, fresh));
+  // Threads that get here together all take the first device that was listed.
+  Process::Get().open_devices().Add(fresh);
+  return Device(oldest_match());
 }
 
 Result<Device> Device::FromBackend(std::unique_ptr<Backend> backend, const DeviceOptions& options) {

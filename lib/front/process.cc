@@ -5,28 +5,10 @@
 #include <functional>
 #include <utility>
 
-#include "absl/container/inlined_vector.h"
 #include "lib/base/detours.h"
 #include "lib/front/pool_state.h"
 
 namespace usmm::internal {
-namespace {
-
-template <typename T>
-using Held = absl::InlinedVector<std::shared_ptr<T>, 4>;
-
-// The caller declares `held` before its lock, since dropping a last reference calls the driver.
-template <typename T>
-void HoldLiving(std::vector<std::weak_ptr<T>>& list, Held<T>& held) {
-  std::erase_if(list, [&](const std::weak_ptr<T>& weak) {
-    std::shared_ptr<T> strong = weak.lock();
-    if (strong == nullptr) return true;
-    held.push_back(std::move(strong));
-    return false;
-  });
-}
-
-}  // namespace
 
 Process& Process::Get() {
   static Process& process = *new Process;
@@ -45,35 +27,6 @@ void Process::WatchDriver(const void* driver) {
 void Process::Abandon(Backend* backend) {
   const Lock lock(mutex_);
   abandoned_.push_back(backend);
-}
-
-void Process::Add(const std::shared_ptr<DeviceStreams>& device) {
-  const Lock lock(mutex_);
-  std::erase_if(devices_, [](const auto& weak) { return weak.expired(); });
-  devices_.push_back(device);
-}
-
-void Process::MarkAllWork(Points& points) {
-  Held<DeviceStreams> devices;
-  {
-    const Lock lock(mutex_);
-    HoldLiving(devices_, devices);
-  }
-  for (const std::shared_ptr<DeviceStreams>& device : devices) {
-    if (!IsGone(device->backend())) device->MarkAllWork(points);
-  }
-}
-
-std::shared_ptr<OpenDevice> Process::Share(absl::FunctionRef<bool(const OpenDevice&)> matches,
-                                           std::shared_ptr<OpenDevice> fresh) {
-  Held<OpenDevice> open;
-  const Lock lock(mutex_);
-  HoldLiving(open_devices_, open);
-  for (const std::shared_ptr<OpenDevice>& device : open) {
-    if (matches(*device)) return device;
-  }
-  if (fresh != nullptr) open_devices_.push_back(fresh);
-  return fresh;
 }
 
 void Process::Add(std::shared_ptr<PoolState> pool) {

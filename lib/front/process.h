@@ -6,8 +6,8 @@
 #include <memory>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "lib/base/mutex.h"
+#include "lib/base/weak_list.h"
 #include "lib/streams/device_streams.h"
 
 namespace usmm::internal {
@@ -26,13 +26,7 @@ class Process {
   // Keeps a backend that must not be destroyed, where a leak checker can see it.
   void Abandon(Backend* backend);
 
-  void Add(const std::shared_ptr<DeviceStreams>& device);
-  // Appends the points that cover all work on every device.
-  void MarkAllWork(Points& points);
-
-  // The open device that matches, or else `fresh`, which is remembered unless null.
-  std::shared_ptr<OpenDevice> Share(absl::FunctionRef<bool(const OpenDevice&)> matches,
-                                    std::shared_ptr<OpenDevice> fresh);
+  WeakList<OpenDevice>& open_devices() { return open_devices_; }
 
   // The process owns a pool until it is closed and empty.
   void Add(std::shared_ptr<PoolState> pool);
@@ -50,11 +44,10 @@ class Process {
 
   std::vector<std::shared_ptr<PoolState>> Pools();
 
+  WeakList<OpenDevice> open_devices_;
   Mutex mutex_;
   std::vector<const void*> drivers_;
   std::vector<Backend*> abandoned_;
-  std::vector<std::weak_ptr<DeviceStreams>> devices_;
-  std::vector<std::weak_ptr<OpenDevice>> open_devices_;
   std::vector<std::shared_ptr<PoolState>> pools_;
   Relaxed<bool> upkeep_needed_ = false;
 };

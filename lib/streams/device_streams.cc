@@ -1,6 +1,7 @@
 #include "lib/streams/device_streams.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "absl/strings/str_cat.h"
 #include "lib/base/detours.h"
@@ -28,7 +29,21 @@ LazyTimeline& LazyTimelineOf(StreamState& stream) {
   return static_cast<LazyTimeline&>(*stream.timeline);
 }
 
+WeakList<DeviceStreams>& AllDevices() {
+  static auto& devices = *new WeakList<DeviceStreams>;
+  return devices;
+}
+
+constinit Relaxed<bool> g_any_unscheduled = false;
+
 }  // namespace
+
+std::shared_ptr<DeviceStreams> DeviceStreams::Make(std::shared_ptr<Backend> backend,
+                                                   std::string device_id, NativeContext context) {
+  auto device = std::make_shared<DeviceStreams>(std::move(backend), std::move(device_id), context);
+  AllDevices().Add(device);
+  return device;
+}
 
 DeviceStreams::DeviceStreams(std::shared_ptr<Backend> backend, std::string device_id,
                              NativeContext context)
@@ -84,7 +99,7 @@ DeviceStreams::Handle DeviceStreams::FromCallbacks(StreamCallbacks callbacks) {
     const Lock lock(mutex_);
     std::erase_if(unscheduled_, [](const auto& timeline) { return timeline->Passed(kForever); });
     unscheduled_.push_back(stream->timeline);
-    any_unscheduled_ = true;
+    g_any_unscheduled = true;
   }
   return Open(std::move(stream), /*destroy_on_close=*/false);
 }
@@ -220,8 +235,21 @@ void DeviceStreams::NoteBareCapture(NativeStream handle, bool capturing) {
   any_bare_capture_ = !bare_captures_.empty();
 }
 
+WeakList<DeviceStreams>::Held DeviceStreams::Twins() const {
+  WeakList<DeviceStreams>::Held twins;
+  for (std::shared_ptr<DeviceStreams>& device : AllDevices().Living()) {
+    if (!IsGone(device->backend()) && IsSameDevice(*device)) twins.push_back(std::move(device));
+  }
+  return twins;
+}
+
 bool DeviceStreams::AnyCapturing() {
   if (captures_ == nullptr) return false;
+  const WeakList<DeviceStreams>::Held twins = Twins();
+  return std::any_of(twins.begin(), twins.end(), std::mem_fn(&DeviceStreams::AnyOwnCapturing));
+}
+
+bool DeviceStreams::AnyOwnCapturing() {
   for (const Handle& stream : OpenHandles()) {
     if (stream->MayBeCapturing()) return true;
   }
@@ -235,7 +263,19 @@ bool DeviceStreams::AnyCapturing() {
 
 void DeviceStreams::MarkAllWork(Points& points) {
   points.push_back(WholeDevice());
-  if (!any_unscheduled_) return;
+  if (!g_any_unscheduled) return;
+  for (const std::shared_ptr<DeviceStreams>& twin : Twins()) twin->MarkUnscheduledWork(points);
+}
+
+void DeviceStreams::MarkAllWorkEverywhere(Points& points) {
+  for (const std::shared_ptr<DeviceStreams>& device : AllDevices().Living()) {
+    if (IsGone(device->backend())) continue;
+    points.push_back(device->WholeDevice());
+    if (g_any_unscheduled) device->MarkUnscheduledWork(points);
+  }
+}
+
+void DeviceStreams::MarkUnscheduledWork(Points& points) {
   const Lock lock(mutex_);
   for (const std::shared_ptr<Timeline>& timeline : unscheduled_) {
     if (Point point = Now(timeline); !point.passed()) points.push_back(std::move(point));
@@ -257,7 +297,11 @@ void DeviceStreams::Force() {
 
 Points DeviceStreams::KnownWork() {
   Points points;
-  if (IsGone(*backend_)) return points;
+  for (const std::shared_ptr<DeviceStreams>& twin : Twins()) twin->ListOwnWork(points);
+  return points;
+}
+
+void DeviceStreams::ListOwnWork(Points& points) {
   if (default_->used) points.push_back(Now(default_->timeline));
   for (const Handle& stream : OpenHandles()) {
     stream->used = true;
@@ -265,7 +309,6 @@ Points DeviceStreams::KnownWork() {
   }
   const Lock lock(mutex_);
   for (const auto& [key, stream] : bare_) points.push_back(Now(stream->timeline));
-  return points;
 }
 
 bool DeviceStreams::AwaitQuiet(Clock::time_point deadline) {

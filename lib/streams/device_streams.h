@@ -13,6 +13,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "lib/base/mutex.h"
+#include "lib/base/weak_list.h"
 #include "lib/streams/fences.h"
 #include "lib/streams/stream_state.h"
 #include "usmm/stream.h"
@@ -25,6 +26,8 @@ class DeviceStreams final : public Timeline, public std::enable_shared_from_this
   // The stream closes when the last copy of its handle goes.
   using Handle = std::shared_ptr<StreamState>;
 
+  static std::shared_ptr<DeviceStreams> Make(std::shared_ptr<Backend> backend,
+                                             std::string device_id, NativeContext context);
   DeviceStreams(std::shared_ptr<Backend> backend, std::string device_id, NativeContext context);
   ~DeviceStreams() override;
 
@@ -41,6 +44,7 @@ class DeviceStreams final : public Timeline, public std::enable_shared_from_this
   Point WholeDevice() { return Now(shared_from_this()); }
   // Appends the points that cover all work queued so far, known to usmm or not.
   void MarkAllWork(Points& points);
+  static void MarkAllWorkEverywhere(Points& points);
   // Waits for the whole device.
   Result<void> Synchronize();
   // The same, unless a capture is known, which that would break.
@@ -77,6 +81,11 @@ class DeviceStreams final : public Timeline, public std::enable_shared_from_this
   Result<Shared> FindCapture(std::uint64_t id, const ResolvedStream& real);
   void NoteBareCapture(NativeStream handle, bool capturing);
   bool AnyCapturing();
+  bool AnyOwnCapturing();
+  void ListOwnWork(Points& points);
+  void MarkUnscheduledWork(Points& points);
+  // This and every other for which IsSameDevice holds. A wait for the device concerns them all.
+  WeakList<DeviceStreams>::Held Twins() const;
   // Forgets bare streams and captures that nothing depends on. Needs mutex_.
   void Sweep();
 
@@ -97,7 +106,6 @@ class DeviceStreams final : public Timeline, public std::enable_shared_from_this
   Relaxed<bool> any_bare_capture_ = false;
   // Of streams made of callbacks, which a wait for the device does not cover.
   std::vector<std::shared_ptr<Timeline>> unscheduled_;
-  Relaxed<bool> any_unscheduled_ = false;
 };
 
 }  // namespace usmm::internal

@@ -1,0 +1,42 @@
+#ifndef USMM_LIB_BASE_WEAK_LIST_H_
+#define USMM_LIB_BASE_WEAK_LIST_H_
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "lib/base/mutex.h"
+
+namespace usmm::internal {
+
+// Lists objects without keeping them alive. Thread-safe; its mutex is a leaf.
+template <typename T>
+class WeakList {
+ public:
+  using Held = absl::InlinedVector<std::shared_ptr<T>, 4>;
+
+  void Add(const std::shared_ptr<T>& object) {
+    const Lock lock(mutex_);
+    std::erase_if(objects_, [](const std::weak_ptr<T>& weak) { return weak.expired(); });
+    objects_.push_back(object);
+  }
+
+  // Oldest first.
+  Held Living() {
+    Held held;
+    const Lock lock(mutex_);
+    for (const std::weak_ptr<T>& weak : objects_) {
+      if (std::shared_ptr<T> strong = weak.lock()) held.push_back(std::move(strong));
+    }
+    return held;
+  }
+
+ private:
+  Mutex mutex_;
+  std::vector<std::weak_ptr<T>> objects_;
+};
+
+}  // namespace usmm::internal
+
+#endif  // USMM_LIB_BASE_WEAK_LIST_H_
