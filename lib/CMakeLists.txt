@@ -1,6 +1,7 @@
 # usmm_objects holds all the code. The library exports its public part, and tests of the inner
 # parts link the objects themselves.
 add_library(usmm_objects OBJECT
+  adapters/adapter.cc
   arena/arena.cc
   arena/lane.cc
   arena/lane_table.cc
@@ -16,6 +17,10 @@ add_library(usmm_objects OBJECT
   base/settings.cc
   base/system.cc
   base/text.cc
+  c_api/blocks.cc
+  c_api/devices.cc
+  c_api/errors.cc
+  c_api/pools.cc
   diagnostics/canaries.cc
   diagnostics/guard.cc
   diagnostics/leak_list.cc
@@ -62,6 +67,10 @@ if(USMM_SHARED)
   add_library(usmm SHARED)
   # Exit and fork handlers point into the library, so it must never be unloaded.
   target_link_options(usmm PRIVATE LINKER:-z,nodelete)
+  # The library's calls to itself, such as the C API's, then skip the PLT.
+  target_link_options(usmm PRIVATE LINKER:-Bsymbolic-functions)
+  target_link_options(usmm PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  set_target_properties(usmm PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 else()
   add_library(usmm STATIC)
 endif()

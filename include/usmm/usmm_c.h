@@ -152,7 +152,8 @@ typedef struct usmm_stream_callbacks {
   uint64_t (*record)(void* user);
   bool (*is_done)(void* user, uint64_t fence);
   void (*release)(void* user, uint64_t fence);  // May be NULL.
-  void (*destroy)(void* user);  // May be NULL. The last call, if the stream was created.
+  // May be NULL. The last call, if the stream was created. It comes some time after the release.
+  void (*destroy)(void* user);
 } usmm_stream_callbacks_t;
 
 USMM_API usmm_result_t usmm_stream_create(const usmm_device_t* device, usmm_stream_t** stream);
