@@ -1,0 +1,258 @@
+// PyTorch's own streams are never destroyed, so they are adopted: a free on one records no fence,
+// and record_stream covers its work up to the free, as PyTorch defines it. An external stream may
+// be gone by the time that its tensor dies. Its handle is therefore never used at a free, and such
+// a block is freed with Free, which is safe whatever stream still uses it.
+#include "python/src/torch_hook.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <stdexcept>
+#include <string>
+#include <unordered_set>
+#include <utility>
+
+#include "python/src/libtorch.h"
+#include "python/src/refusal.h"
+#include "usmm/adapter.h"
+#include "usmm/usmm.h"
+
+namespace usmm::python {
+namespace {
+
+void* const kLegacyHandle = reinterpret_cast<void*>(1);
+void* const kPerThreadHandle = reinterpret_cast<void*>(2);
+
+// An adopted stream, and the pool that it allocates from.
+struct Lane {
+  int device;
+  void* handle;
+  Pool pool;
+  Stream stream;
+};
+
+// Never destroyed, since tensors die during exit.
+struct State {
+  std::mutex mutex;
+  std::map<std::pair<int, void*>, Lane> lanes;  // Only grows, so a Lane never moves.
+  std::set<int> devices;
+  std::unordered_set<const void*> used_externally;
+  std::string refused_free;
+};
+
+State& TheState() {
+  static State& state = *new State();
+  return state;
+}
+
+// These keep the mutex off the usual path.
+constinit std::atomic<const Lane*> last_lane = nullptr;
+constinit std::atomic<bool> any_used_externally = false;
+constinit std::atomic<bool> any_refused_free = false;
+
+constinit const LibTorch* torch = nullptr;  // Null when a benchmark calls the hook by itself.
+
+const Lane& Adopt(int ordinal, void* handle) {
+  const Device& device = CudaDevice(ordinal);
+  State& state = TheState();
+  const std::lock_guard lock(state.mutex);
+  const auto known = state.lanes.find({ordinal, handle});
+  if (known != state.lanes.end()) return known->second;
+  const Lane lane = {ordinal, handle, device.pool(Kind::kDevice), *device.AdoptStream(handle)};
+  state.devices.insert(ordinal);
+  return state.lanes.emplace(std::pair(ordinal, handle), lane).first->second;
+}
+
+bool IsCurrentAndImmortal(int device, void* handle) {
+  if (torch == nullptr) return false;
+  const TorchStream current = torch->CurrentStream(device);
+  return torch->Handle(current) == handle && !torch->IsExternal(current);
+}
+
+[[gnu::noinline]] const Lane* FindLaneSlowly(int device, void* handle) {
+  const Lane* lane = nullptr;
+  {
+    State& state = TheState();
+    const std::lock_guard lock(state.mutex);
+    const auto known = state.lanes.find({device, handle});
+    if (known != state.lanes.end()) lane = &known->second;
+  }
+  if (lane == nullptr) {
+    const bool is_default = handle == nullptr || handle == kLegacyHandle;
+    if (!is_default && !IsCurrentAndImmortal(device, handle)) return nullptr;
+    lane = &Adopt(device, handle);
+  }
+  last_lane.store(lane, std::memory_order_release);
+  return lane;
+}
+
+// Null for an external stream, whose handle it does not touch.
+const Lane* FindLane(int device, void* handle) {
+  const Lane* lane = last_lane.load(std::memory_order_acquire);
+  if (lane != nullptr && lane->handle == handle && lane->device == device) [[likely]] {
+    return lane;
+  }
+  return FindLaneSlowly(device, handle);
+}
+
+[[gnu::noinline]] Result<void*> AllocateExternally(std::size_t bytes, int ordinal, void* handle) {
+  const Device& device = CudaDevice(ordinal);
+  {
+    State& state = TheState();
+    const std::lock_guard lock(state.mutex);
+    state.devices.insert(ordinal);
+  }
+  return device.pool(Kind::kDevice).AllocateAsync(bytes, device.Borrow(handle));
+}
+
+[[gnu::noinline]] bool TakeExternalUse(const void* block) {
+  State& state = TheState();
+  const std::lock_guard lock(state.mutex);
+  const bool used = state.used_externally.erase(block) != 0;
+  any_used_externally = !state.used_externally.empty();
+  return used;
+}
+
+std::set<int> DevicesInUse() {
+  State& state = TheState();
+  const std::lock_guard lock(state.mutex);
+  return state.devices;
+}
+
+[[noreturn, gnu::cold]] void ThrowRefusal(const Error& error) {
+  if (!CountsAsOutOfMemory(error)) throw std::runtime_error("usmm: " + error.message);
+  if (torch == nullptr) throw BadAlloc(error);
+  // Libraries such as Accelerate and Lightning look for these first words.
+  torch->ThrowOutOfMemory("CUDA out of memory. usmm: " + error.message);
+}
+
+[[gnu::cold]] void KeepRefusedFree(const char* reason) {
+  State& state = TheState();
+  const std::lock_guard lock(state.mutex);
+  if (!any_refused_free.exchange(true)) state.refused_free = reason;
+}
+
+[[gnu::cold]] void ThrowRefusedFree() {
+  State& state = TheState();
+  const std::lock_guard lock(state.mutex);
+  if (!any_refused_free.exchange(false)) return;
+  throw std::runtime_error("usmm: an earlier free failed: " + state.refused_free);
+}
+
+// With cudnn.benchmark, every new convolution asks this. PyTorch's version only throws.
+void CacheInfo(void* /*allocator*/, DeviceIndex ordinal, std::size_t* largest_block) {
+  const Device& device = CudaDevice(ordinal);
+  const Pool& pool = device.pool(Kind::kDevice);
+  const MemoryInfo memory = *device.QueryMemory();
+  std::size_t room = memory.free_bytes + memory.reclaimable_bytes;
+  if (const std::size_t cap = pool.max_size(); cap != 0) {
+    room = std::min(room, cap - std::min(cap, pool.stats().live_bytes));
+  }
+  *largest_block = std::max(*largest_block, room);
+}
+
+// PyTorch's version passes on the handle alone, which for a default stream names no device.
+void RecordStream(void* /*allocator*/, void* const& address, TorchStream stream) {
+  const std::optional<PointerInfo> block = QueryPointer(address);
+  if (!block) return;  // An empty tensor, or one over memory that is not usmm's.
+  void* const handle = torch->Handle(stream);
+  const Lane* lane =
+      torch->IsExternal(stream) ? FindLane(stream.device, handle) : &Adopt(stream.device, handle);
+  if (lane != nullptr) return RecordUse(address, lane->stream).value();
+  State& state = TheState();
+  const std::lock_guard lock(state.mutex);
+  state.used_externally.insert(block->base);
+  any_used_externally = true;
+}
+
+// PyTorch's versions of these two serve only memory from cudaMalloc, not mapped pages.
+void EnablePeerAccess(void* /*allocator*/, DeviceIndex device, DeviceIndex owner) {
+  CudaDevice(device).EnablePeerAccess(CudaDevice(owner)).value();
+}
+
+int MemcpyAsync(void* /*allocator*/, void* to, int to_device, const void* from, int from_device,
+                std::size_t bytes, void* stream, bool peer_access) {
+  constexpr int kDeviceToDevice = 3;
+  if (peer_access || to_device == from_device) {
+    return torch->cuda_memcpy_async(to, from, bytes, kDeviceToDevice, stream);
+  }
+  return torch->cuda_memcpy_peer_async(to, to_device, from, from_device, bytes, stream);
+}
+
+// For the calls that Python makes through ctypes, which no exception may leave.
+template <typename Call>
+const char* ReasonForFailure(const Call& call) noexcept {
+  thread_local std::string reason;
+  try {
+    call();
+    return nullptr;
+  } catch (const std::exception& exception) {
+    reason = exception.what();
+    return reason.c_str();
+  }
+}
+
+}  // namespace
+}  // namespace usmm::python
+
+using namespace usmm;
+using namespace usmm::python;
+
+const char* usmm_torch_bind() noexcept {
+  return ReasonForFailure([] {
+    if (torch != nullptr) return;
+    torch = new LibTorch({CacheInfo, RecordStream, EnablePeerAccess, MemcpyAsync});
+  });
+}
+
+void usmm_torch_complete_allocator() noexcept { torch->Subclass(); }
+
+void* usmm_torch_alloc(std::size_t bytes, int device, void* stream) {
+  if (any_refused_free.load(std::memory_order_relaxed)) ThrowRefusedFree();
+  if (bytes == 0) return nullptr;
+  const Lane* lane = FindLane(device, stream);
+  const Result<void*> block = lane != nullptr ? lane->pool.AllocateAsync(bytes, lane->stream)
+                                              : AllocateExternally(bytes, device, stream);
+  // PyTorch would take null for a tensor's address.
+  if (!block) ThrowRefusal(block.error());
+  return *block;
+}
+
+void usmm_torch_free(void* block, std::size_t /*bytes*/, int device, void* stream) noexcept {
+  try {
+    const bool used = any_used_externally.load(std::memory_order_acquire) && TakeExternalUse(block);
+    const Lane* lane = used ? nullptr : FindLane(device, stream);
+    const Result<void> freed = lane != nullptr ? FreeAsync(block, lane->stream) : Free(block);
+    if (!freed && freed.code() != ErrorCode::kDriverGone) freed.value();
+  } catch (const std::exception& exception) {
+    KeepRefusedFree(exception.what());
+  }
+}
+
+const char* usmm_torch_adopt_stream(int device, void* stream) noexcept {
+  return ReasonForFailure([&] {
+    if (stream == kPerThreadHandle) {
+      throw std::invalid_argument("the per-thread stream ends with its thread");
+    }
+    Adopt(device, stream);
+  });
+}
+
+// usmm makes no device-wide wait while a stream that it knows is capturing.
+void usmm_torch_begin_capture(int device) {
+  FindLane(device, torch->Handle(torch->CurrentStream(device)));
+}
+
+void usmm_torch_empty_cache() {
+  for (const int ordinal : DevicesInUse()) {
+    // PyTorch's allocator waits here too. During a capture usmm refuses to, and less is released.
+    static_cast<void>(CudaDevice(ordinal).Synchronize());
+    static_cast<void>(CudaDevice(ordinal).pool(Kind::kDevice).Trim().value());
+  }
+}

@@ -1,0 +1,33 @@
+// The functions that PyTorch's pluggable allocator calls. usmm/torch.py installs them. They have C
+// names so that it can find them, but they report failure as PyTorch expects: by throwing.
+#ifndef USMM_PYTHON_SRC_TORCH_HOOK_H_
+#define USMM_PYTHON_SRC_TORCH_HOOK_H_
+
+#include <cstddef>
+
+#include "usmm/export.h"
+
+extern "C" {
+
+// Finds what the hook needs in the PyTorch that is loaded. Returns null, or why it cannot.
+USMM_API const char* usmm_torch_bind() noexcept;
+// Completes the pluggable allocator, once it is PyTorch's current one.
+USMM_API void usmm_torch_complete_allocator() noexcept;
+
+// From the default device pool of "cuda:`device`". Null only for no bytes.
+USMM_API void* usmm_torch_alloc(std::size_t bytes, int device, void* stream);
+// `stream` is the one that allocated the block. If the free is refused, as guard mode does after an
+// overrun, the next allocation throws the reason.
+USMM_API void usmm_torch_free(void* block, std::size_t bytes, int device, void* stream) noexcept;
+
+// Promises that `stream` is never destroyed, as PyTorch's own streams are not. Returns null, or why
+// it is refused.
+USMM_API const char* usmm_torch_adopt_stream(int device, void* stream) noexcept;
+
+// PyTorch passes more arguments, which the caller cleans up.
+USMM_API void usmm_torch_begin_capture(int device);
+USMM_API void usmm_torch_empty_cache();
+
+}  // extern "C"
+
+#endif  // USMM_PYTHON_SRC_TORCH_HOOK_H_

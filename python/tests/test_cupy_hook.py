@@ -1,0 +1,76 @@
+"""The CuPy hook's own logic, on the CPU device behind a stand-in for cupy.cuda."""
+
+import types
+import weakref
+
+import pytest
+
+import usmm
+from usmm import _core, _pools
+
+MIB = 1 << 20
+
+
+class Stream:
+    ptr = 0
+
+
+class CupyOutOfMemoryError(MemoryError):
+    pass
+
+
+@pytest.fixture
+def hook():
+    state = types.SimpleNamespace(stream=Stream())
+    cuda = types.SimpleNamespace(
+        runtime=types.SimpleNamespace(getDevice=lambda: 0),
+        memory=types.SimpleNamespace(OutOfMemoryError=CupyOutOfMemoryError),
+        get_current_stream=lambda device: state.stream,
+        Stream=Stream,
+        UnownedMemory=lambda ptr, size, owner, device: types.SimpleNamespace(ptr=ptr, owner=owner),
+        MemoryPointer=lambda memory, offset: memory,
+    )
+    state.allocate = _core.CupyAllocator(cuda, lambda _: _pools.open_device("cpu")).allocate
+    return state
+
+
+def test_a_block_lives_as_long_as_its_memory(hook):
+    before = usmm.stats("cpu").live_bytes
+    memory = hook.allocate(1000)
+    assert hook.allocate(0).ptr == 0
+    assert usmm.stats("cpu").live_bytes == before + 1000
+    del memory
+    assert usmm.stats("cpu").live_bytes == before
+
+
+def test_a_stream_lives_as_long_as_its_blocks_but_not_for_ever(hook):
+    first = weakref.ref(hook.stream)
+    memory = hook.allocate(1000)
+    for _ in range(100):
+        hook.stream = Stream()
+        hook.allocate(1000)
+    assert first() is not None
+    del memory
+    assert first() is None
+
+
+def test_garbage_is_collected_before_memory_runs_out(hook, cap):
+    cap(16 * MIB, "cpu")
+    cycle = [hook.allocate(10 * MIB)]
+    cycle.append(cycle)
+    del cycle
+    kept = hook.allocate(10 * MIB)
+    for size in (10 * MIB, 2**62):
+        with pytest.raises(CupyOutOfMemoryError, match="usmm: "):
+            hook.allocate(size)
+    assert kept.ptr != 0
+
+
+def test_a_refused_free_is_reported(hook, monkeypatch):
+    reports = []
+    monkeypatch.setattr("sys.unraisablehook", lambda report: reports.append(str(report.exc_value)))
+    memory = hook.allocate(1000)
+    usmm.free(memory.ptr)
+    del memory
+    assert len(reports) == 1
+    assert "freed" in reports[0]

@@ -1,0 +1,91 @@
+"""The default pools, which the frameworks share: statistics, trim, caps and plain blocks."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable
+from typing import Literal
+
+from usmm import _core
+from usmm._errors import Error
+
+Kind = Literal["host", "device", "shared"]
+Size = int | str
+"""Bytes, or text such as "8GiB"."""
+DeviceId = int | str | None
+"""A CUDA ordinal, or an id such as "cuda:1" or "cpu". None is the framework's current device."""
+
+# Without a framework, the empty id lets USMM_DEVICE or the library choose.
+_current_device: Callable[[], str] = str
+
+
+@dataclasses.dataclass(frozen=True)
+class Stats:
+    """A pool's figures. Reserved bytes are live, pending or cached."""
+
+    live_bytes: int
+    reserved_bytes: int
+    pending_bytes: int
+    cached_bytes: int
+    peak_live_bytes: int
+    peak_reserved_bytes: int
+    live_blocks: int
+    allocations: int
+    max_size: int
+    """The cap, or 0 if there is none."""
+
+
+def follow_current_device(current_device: Callable[[], str]) -> None:
+    """Makes a framework's current device the default, so that each rank of a job sees its own."""
+    global _current_device
+    _current_device = current_device
+
+
+# The cache also keeps each device open, and with it the memory and the caps of its pools.
+open_device = functools.cache(_core.open_device)
+
+
+def _pool(device: DeviceId, kind: Kind) -> _core.Pool:
+    if device is None:
+        device = _current_device()
+    return open_device(f"cuda:{device}" if isinstance(device, int) else str(device)).pool(kind)
+
+
+def _bytes(size: Size) -> int:
+    number = _core.parse_size(size) if isinstance(size, str) else operator.index(size)
+    if not 0 <= number < 2**64:
+        raise Error(f"{number} is not a size from 0 to 2**64 - 1", "invalid size")
+    return number
+
+
+def stats(device: DeviceId = None, kind: Kind = "device") -> Stats:
+    """Returns the pool's present figures."""
+    return Stats(*_pool(device, kind).stats())
+
+
+def reset_peaks(device: DeviceId = None, kind: Kind = "device") -> None:
+    """Lowers both peaks to the present figures."""
+    _pool(device, kind).reset_peaks()
+
+
+def trim(keep: Size = 0, device: DeviceId = None, kind: Kind = "device") -> int:
+    """Gives idle memory back until at most `keep` is reserved, and returns how much went.
+
+    It does not wait for the device, so memory that queued work may still use stays.
+    """
+    return _pool(device, kind).trim(_bytes(keep))
+
+
+def set_max_size(size: Size | None, device: DeviceId = None, kind: Kind = "device") -> None:
+    """Caps the pool, for all frameworks together. None or 0 lifts the cap."""
+    _pool(device, kind).set_max_size(0 if size is None else _bytes(size))
+
+
+def allocate(size: Size, device: DeviceId = None, kind: Kind = "device", alignment: int = 0) -> int:
+    """Returns the address of a new block, which is usable on any stream at once."""
+    return _pool(device, kind).allocate(_bytes(size), _bytes(alignment))
+
+
+def free(address: int) -> None:
+    """Frees a block of `allocate`. It is not reused while work that is queued now may run."""
+    _core.free(address)
