@@ -92,7 +92,8 @@ class USMM_API Device {
   // framework's allocator hook. Each free on it records a fence, which a Stream does not need.
   StreamRef Borrow(NativeStream stream) const;
 
-  // Waits for all work on the device, then applies the release thresholds of its pools.
+  // Waits for all work on the device, then applies the release thresholds of its pools. Refused
+  // while one of its Streams is being captured, which the wait would break.
   Result<void> Synchronize() const;
 
   // Lets this device use the device memory of `owner`: all its pools, present and future blocks.

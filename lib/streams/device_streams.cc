@@ -284,6 +284,14 @@ void DeviceStreams::MarkUnscheduledWork(Points& points) {
 
 Result<void> DeviceStreams::Synchronize() {
   USMM_TRY(CheckDriver());
+  // Only a capture that is certain refuses the wait. A guess would hide the driver's own errors.
+  for (const Handle& stream : OpenHandles()) {
+    if (!stream->MayBeCapturing()) continue;
+    if (const auto id = captures_->CaptureId(stream->native); id && id->has_value()) {
+      return Error(ErrorCode::kInvalidArgument,
+                   "waiting for the whole device would break the graph capture of a stream");
+    }
+  }
   const Tick tick = Advance();
   USMM_TRY(backend_->streams().SynchronizeAll());
   MarkPassed(tick);
