@@ -22,6 +22,8 @@ using usmm::Result;
 
 constexpr std::size_t kMemorySize = std::size_t{4} << 30;
 constexpr std::size_t kAlignment = 64;
+// An arena uses a slab from its first multiple of 64 KiB, so with this none of it is lost.
+constexpr std::size_t kSlabAlignment = 64 << 10;
 
 // A point in a stream's work. It is empty before there is any.
 using Point = std::shared_future<void>;
@@ -123,7 +125,7 @@ class HeapBackend final : public usmm::Backend, private usmm::Transfers {
   Result<void*> Allocate(usmm::Kind /*kind*/, std::size_t bytes) override {
     void* base = nullptr;
     if (used_.fetch_add(bytes) + bytes > kMemorySize ||
-        posix_memalign(&base, kAlignment, bytes) != 0) {
+        posix_memalign(&base, kSlabAlignment, bytes) != 0) {
       used_ -= bytes;
       return usmm::Error(usmm::ErrorCode::kOutOfMemory, "the heap device is full");
     }
