@@ -64,7 +64,9 @@ class Commands(Case):
     def test_info_shows_lowered_limits_and_accounts_for_backends(self):
         info = self.json("info", USMM_MAX_ALLOC_SIZE="1.5m", USMM_MAX_LOCAL_MEM_SIZE="4k")
         (cpu,) = (device for device in info["devices"] if device["id"] == "cpu")
-        self.assertEqual(cpu["max_alloc_size"], dict.fromkeys(["host", "device", "shared"], 3 << 19))
+        self.assertEqual(
+            cpu["max_alloc_size"], dict.fromkeys(["host", "device", "shared"], 3 << 19)
+        )
         self.assertEqual(cpu["local_mem_size"], 4096)
         self.assertGreater(cpu["global_mem_size"], 1 << 28)
         text = self.usmm("info").stdout
@@ -75,7 +77,9 @@ class Commands(Case):
         checked = self.json("check", "--device", "cpu")
         self.assertGreater(checked["cases"], 1000)
         self.assertEqual(checked["failed"], 0)
-        self.assertIn(f"{checked['cases']} cases, 0 failed", self.usmm("check", "--device=cpu").stdout)
+        self.assertIn(
+            f"{checked['cases']} cases, 0 failed", self.usmm("check", "--device=cpu").stdout
+        )
 
     def test_every_way_of_replaying_gives_the_same_figures(self):
         trace = self.write(SMALL)

@@ -84,6 +84,7 @@ TEST(TraceReader, ReadsFilesAsPeopleSaveThem) {
            "op,id,bytes,stream\ralloc,1,1024,0\rfree,1,1024,0",
            "sep=;\nOP;Id;Bytes;Stream;\nAlloc;1,0;1.024;0;\n;;;;\nFREE;1;1,024E+03;0;\n",
            "op\tid\tbytes\tstream\nalloc\t1\t1\u00a0024\t0\n  \nfree\t1\t\t0\n",
+           // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): one file on two lines.
            "My \"run\", Monday\n\n\"op\", \"id\", bytes, stream\n alloc , 1, \"1,024\", 0\n"
            "# a remark\nfree,1.0,1KiB,0\n",
            utf16}) {

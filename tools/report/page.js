@@ -4,7 +4,7 @@
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId('data').textContent);
 const tagged = data.tags.rows.some((row) => row.largest.tag);
-const LEFT = 68;  // Room for the labels of a vertical axis.
+const LEFT = 74;  // Room for the labels of a vertical axis.
 
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 const number = (value) => value.toLocaleString('en-US', {maximumFractionDigits: 2});
@@ -287,7 +287,7 @@ const shown = {
   refusals: data.refusals.count,
 };
 for (const [id, show] of Object.entries(shown)) byId(id).closest('section').hidden = !show;
-byId('leaks').closest('section').classList.toggle('wide', !tagged);
+document.querySelector('main').classList.toggle('untagged', !tagged);
 fillHeader();
 fillTables();
 drawCharts();

@@ -19,9 +19,8 @@ Error Problem(const char* text) { return {ErrorCode::kInvalidArgument, text}; }
 
 std::optional<std::uint64_t> ParseDigits(std::string_view text, int base = 10) {
   std::uint64_t value = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value, base);
-  if (error != std::errc() || stop != end) return std::nullopt;
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
+  if (error != std::errc() || stop != text.data() + text.size()) return std::nullopt;
   return value;
 }
 
