@@ -127,7 +127,7 @@ SINCE(1000, cuGraphLaunch)(CUgraphExec executable, CUstream stream) {
 }
 
 SINCE(1200, cuGraphExecUpdate_v2)(CUgraphExec executable, CUgraph graph,
-                                  CUgraphExecUpdateResultInfo* /*outcome*/) {
+                                  struct CUgraphExecUpdateResultInfo_st* /*outcome*/) {
   return Run(Call::kGraph, [&] { model::UpdateGraph(executable, graph); });
 }
 
