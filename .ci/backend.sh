@@ -10,10 +10,10 @@ compile_backend() {
 
 # test_backend LABEL CMAKE_OPTION...
 test_backend() {
-  cmake -S . -B build -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache "${@:2}"
+  tools/configure build "${@:2}"
   cmake --build build --parallel "$(nproc)"
   ctest --test-dir build --label-regex "^$1\$" --no-tests=error --output-on-failure \
     --parallel "$(nproc)"
 }
 
-tools/setup g++ cmake ninja-build ccache libabsl-dev libgtest-dev libgmock-dev
+tools/setup

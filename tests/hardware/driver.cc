@@ -76,7 +76,7 @@ CUfunction Kernel(const char* name) {
 
 template <typename... Args>
 void Launch(const char* kernel, CUstream stream, Args... args) {
-  std::array<void*, sizeof...(args)> arguments = {&args...};
+  std::array<void*, sizeof...(args)> arguments = {static_cast<void*>(&args)...};
   CU(cuLaunchKernel, Kernel(kernel), 1, 1, 1, 1, 1, 1, 0, stream, arguments.data(), nullptr);
 }
 

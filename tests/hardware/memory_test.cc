@@ -149,7 +149,7 @@ TEST_P(HardwareTest, TheDriverDescribesForeignMemory) {
     EXPECT_EQ((*info)->base, base);
     EXPECT_EQ((*info)->size, kBytes);
   }
-  EXPECT_FALSE(usmm::QueryPointer(&pinned, device()).value());
+  EXPECT_FALSE(usmm::QueryPointer(&managed, device()).value());
   CU(cuMemHostUnregister, registered.data());
   CU(cuMemFree, managed);
   CU(cuMemFreeHost, pinned);
