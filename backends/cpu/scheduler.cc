@@ -36,10 +36,10 @@ Scheduler::Scheduler() {
 // The threads are gone, and some were waiting on these condition variables. The work is not
 // destroyed, since its destructors might wait for those threads too.
 void Scheduler::DropWorkAfterFork() {
-  new (&progress_) std::condition_variable_any;
+  new (&progress_) std::condition_variable;
   for (Queue* queue : std::exchange(served_, {})) {
-    new (&queue->wake) std::condition_variable_any;
-    new (&queue->work) std::deque<Work>;
+    new (&queue->wake) std::condition_variable;
+    abandoned_.emplace_back().swap(queue->work);
     queue->finished = queue->submitted;
     queue->has_thread = false;
   }
@@ -105,7 +105,7 @@ Result<void> Scheduler::Submit(const std::shared_ptr<Queue>& queue, std::functio
 
 void Scheduler::Serve(const std::shared_ptr<Queue>& queue) {
   t_serving = queue.get();
-  UniqueLock lock(mutex_);
+  std::unique_lock lock(mutex_.native());
   const auto awake = [&] { return !queue->work.empty() || queue->destroyed; };
   while (queue->wake.wait_for(lock, kIdleThreadLifetime, awake) && !queue->work.empty()) {
     std::function<void()> run = std::exchange(queue->work.front().run, nullptr);
@@ -125,7 +125,7 @@ void Scheduler::Serve(const std::shared_ptr<Queue>& queue) {
 }
 
 Result<void> Scheduler::Synchronize(NativeStream stream) {
-  UniqueLock lock(mutex_);
+  std::unique_lock lock(mutex_.native());
   USMM_ASSIGN(const auto queue, Find(stream));
   if (t_serving == queue.get()) return WouldDeadlock();
   progress_.wait(lock, [fence = Fence{queue, queue->submitted}] { return fence.done(); });
@@ -136,7 +136,7 @@ Result<void> Scheduler::Synchronize(NativeStream stream) {
 
 Result<void> Scheduler::SynchronizeAll() {
   if (t_serving != nullptr) return WouldDeadlock();
-  UniqueLock lock(mutex_);
+  std::unique_lock lock(mutex_.native());
   progress_.wait(lock, [this, last = last_ticket()] { return FirstUnfinishedLocked() > last; });
   lock.unlock();
   NotifyObserver();
@@ -154,7 +154,7 @@ Result<void> Scheduler::WaitForFence(NativeStream stream, NativeFence fence) {
   const Fence point = *static_cast<Fence*>(fence);
   if (point.done()) return {};
   return Enqueue(stream, [this, point] {
-    UniqueLock lock(mutex_);
+    std::unique_lock lock(mutex_.native());
     progress_.wait(lock, [&] { return point.done(); });
   });
 }

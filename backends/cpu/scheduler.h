@@ -61,7 +61,7 @@ class Scheduler final : public Streams {
     Ticket submitted = 0;
     bool has_thread = false;
     bool destroyed = false;
-    std::condition_variable_any wake;
+    std::condition_variable wake;
   };
 
   struct Fence {
@@ -70,8 +70,6 @@ class Scheduler final : public Streams {
 
     bool done() const { return queue == nullptr || queue->finished >= ticket; }
   };
-
-  using UniqueLock = std::unique_lock<Mutex>;
 
   Scheduler();
 
@@ -85,9 +83,10 @@ class Scheduler final : public Streams {
   void NotifyObserver() const;
 
   Mutex mutex_;
-  std::condition_variable_any progress_;
+  std::condition_variable progress_;
   absl::flat_hash_map<NativeStream, std::shared_ptr<Queue>> queues_;
   absl::flat_hash_set<Queue*> served_;  // Those that have a thread.
+  std::deque<std::deque<Work>> abandoned_;
   std::uint64_t last_id_ = 0;
   std::atomic<Ticket> last_ticket_ = 0;
   std::atomic<void (*)()> observer_ = nullptr;

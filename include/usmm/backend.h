@@ -230,7 +230,8 @@ class USMM_API Backend : public Interface {
   virtual Result<void> CheckDriverCap() { return {}; }
 
   // One plain allocation, aligned to DeviceInfo::default_alignment at least. Host and shared memory
-  // can be used by every device of the family.
+  // can be used by every device of the family. Align sizes from 64 KiB up to 64 KiB if you can: an
+  // arena pads slabs that are not, and then cannot fill its cap to the last byte.
   virtual Result<void*> Allocate(Kind kind, std::size_t bytes) = 0;
   virtual Result<void> Free(Kind kind, void* base, std::size_t bytes) = 0;
   // The device memory that is free right now. An estimate, never a limit.

@@ -18,6 +18,8 @@ class Mutex {
 
   void lock() { mutex_.lock(); }
   void unlock() { mutex_.unlock(); }
+  // For a condition variable.
+  std::mutex& native() { return mutex_; }
 
  private:
   friend class ForkHandlers;

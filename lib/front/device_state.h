@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "lib/base/mutex.h"
@@ -53,6 +54,10 @@ class DeviceState {
 
 // What a Device handle holds. The default pools close with it.
 struct OpenDevice {
+  OpenDevice(std::shared_ptr<DeviceState> device, const DeviceOptions& opened_with,
+             const Stream& stream)
+      : state(std::move(device)), options(opened_with), default_stream(stream) {}
+
   std::shared_ptr<DeviceState> state;
   DeviceOptions options;
   Stream default_stream;

@@ -88,8 +88,8 @@ Result<std::shared_ptr<OpenDevice>> Assemble(std::unique_ptr<Backend> backend,
                                              const DeviceOptions& options,
                                              const Settings& settings) {
   USMM_ASSIGN(auto state, internal::DeviceState::Create(std::move(backend), options, settings));
-  auto open = std::make_shared<OpenDevice>(
-      OpenDevice{state, options, Access::Wrap(state->streams().DefaultHandle()), {}});
+  auto open =
+      std::make_shared<OpenDevice>(state, options, Access::Wrap(state->streams().DefaultHandle()));
   for (const Kind kind : kAllKinds) {
     USMM_ASSIGN(open->pools[kind], internal::CreateDefaultPool(state, kind));
   }
