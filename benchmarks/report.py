@@ -157,7 +157,8 @@ def _table(rows: list[dict[str, str]]) -> str:
 
 
 def render(run: Run) -> str:
-    versions = ", ".join(dict.fromkeys(run["allocators"].values()))
+    about = (text for name, text in run["allocators"].items() if name != "harness")
+    versions = ", ".join(dict.fromkeys(about))
     parts = [f"{versions}. Host: {run['host']}. The run took {run['seconds']:.0f} s."]
     for table, title in TITLES.items():
         if rows := table_rows(run, table):

@@ -98,7 +98,9 @@ class PlayerOf final : public Player {
     // With many live blocks, a miss on the harness's own array would cost as much as the call.
     constexpr std::size_t kAhead = 8;
     for (std::size_t i = 0; i < script.size(); ++i) {
-      if (i + kAhead < script.size()) __builtin_prefetch(&slots[script[i + kAhead].slot]);
+      if (i + kAhead < script.size()) {
+        __builtin_prefetch(static_cast<const void*>(slots + script[i + kAhead].slot));
+      }
       const Call& call = script[i];
       void*& block = slots[call.slot];
       if (call.op == Call::kAllocate) {
