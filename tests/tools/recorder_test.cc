@@ -144,6 +144,26 @@ TEST_F(RecorderTest, AForkedChildLeavesTheTraceAlone) {
   EXPECT_FALSE(trace.cut_short);
 }
 
+TEST_F(RecorderTest, UnderTheSettingAForkedChildRecordsBesideItsParent) {
+  const auto record = [](int count) {
+    const Device device = Device::Open("cpu").value();
+    AllocateAndFree(count);
+    StopTrace().value();
+  };
+  const auto parent = [&] {
+    setenv("USMM_TRACE", path_.c_str(), 1);
+    record(1);
+    if (fork() == 0) record(3);
+    wait(nullptr);
+    _exit(0);
+  };
+  EXPECT_EXIT(parent(), ExitedWithCode(0), "");
+  ASSERT_EQ(std::distance(std::filesystem::directory_iterator(folder_), {}), 2);
+  for (const auto& file : std::filesystem::directory_iterator(folder_)) {
+    EXPECT_EQ(trace::Read(file.path()).value().blocks.size(), file.path() == path_ ? 1 : 3);
+  }
+}
+
 TEST_F(RecorderTest, EveryRequestSurvivesAKill) {
   EXPECT_EXIT(
       {
