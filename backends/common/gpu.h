@@ -10,6 +10,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -30,6 +31,12 @@ template <typename Api>
 [[gnu::cold]] Error Failure(const Api& api, const char* call, typename Api::Status status) {
   return DriverError(status == Api::kOutOfMemory ? ErrorCode::kOutOfMemory : ErrorCode::kDriver,
                      call, static_cast<int>(status), api.ErrorName(status));
+}
+
+template <typename Api>
+Error MemoryOfAnotherDevice(int owner) {
+  return {ErrorCode::kWrongDevice, std::string("the address is device memory of ") + Api::kName +
+                                       ":" + std::to_string(owner)};
 }
 
 // Calls `function` in whatever context is current, and returns the driver's status.

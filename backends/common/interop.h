@@ -104,7 +104,7 @@ class GpuForeignMemory final : public ForeignMemory {
   Result<std::optional<Allocation>> Query(const void* address) override {
     const Api& api = gpu_.api;
     return gpu_.Inside([&]() -> Result<std::optional<Allocation>> {
-      USMM_ASSIGN(const std::optional<Kind> kind, api.KindOf(address));
+      USMM_ASSIGN(const std::optional<Kind> kind, api.KindOf(address, gpu_.ordinal));
       if (!kind) return std::nullopt;
       typename Api::Pointer base{};
       std::size_t size = 0;

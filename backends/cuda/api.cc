@@ -97,7 +97,7 @@ Result<void> Api::Set2D(Stream stream, void* to, size_t pitch, std::uint32_t val
   return value_size == 2 ? set(set_2d_16) : set(set_2d_32);
 }
 
-Result<std::optional<Kind>> Api::KindOf(const void* address) const {
+Result<std::optional<Kind>> Api::KindOf(const void* address, int ordinal) const {
   unsigned type = 0;
   const Status status =
       pointer_query.call(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, ToPointer(address));
@@ -107,7 +107,13 @@ Result<std::optional<Kind>> Api::KindOf(const void* address) const {
   USMM_TRY(
       Check(*this, pointer_query, &managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, ToPointer(address)));
   if (managed != 0) return Kind::kShared;
-  return type == CU_MEMORYTYPE_HOST ? Kind::kHost : Kind::kDevice;
+  if (type == CU_MEMORYTYPE_HOST) return Kind::kHost;
+  constexpr auto kOrdinal = static_cast<CUpointer_attribute>(9);  // Unnamed before 9.2.
+  int owner = ordinal;
+  if (Has(kPointerOrdinals))
+    USMM_TRY(Check(*this, pointer_query, &owner, kOrdinal, ToPointer(address)));
+  if (owner != ordinal) return MemoryOfAnotherDevice<Api>(owner);
+  return Kind::kDevice;
 }
 
 Result<void> Api::CheckPoolCap() const {

@@ -169,7 +169,7 @@ class Api {
   static constexpr unsigned kRegisterFlags =
       CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
   static constexpr auto kHasClassicIpcHandle = static_cast<CUpointer_attribute>(10);  // From 10.2.
-  Result<std::optional<Kind>> KindOf(const void* address) const;
+  Result<std::optional<Kind>> KindOf(const void* address, int ordinal) const;
   Call<IpcHandle*, Pointer> ipc_export = Optional("cuIpcGetMemHandle");
   Call<Pointer*, IpcHandle, unsigned> ipc_open =
       Optional(Has(kSecondAbi) ? "cuIpcOpenMemHandle_v2" : "cuIpcOpenMemHandle");

@@ -91,7 +91,7 @@ class Sanitizer final : public MemoryChecker {
     const Api& api = gpu_.api;
     if (!api.Has(kPages)) return true;
     if (!api.pointer_query) return false;
-    const Result<std::optional<Kind>> kind = api.KindOf(base);
+    const Result<std::optional<Kind>> kind = api.KindOf(base, gpu_.ordinal);
     if (kind && *kind != Kind::kDevice) return true;
     unsigned has_handle = 0;
     api.pointer_query.call(&has_handle, Api::kHasClassicIpcHandle, gpu_.ToPointer(base));

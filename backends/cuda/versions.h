@@ -25,6 +25,7 @@ namespace usmm::internal::cuda {
 enum Version : int {
   kOldest = 9000,
   kStreamContext = 9020,
+  kPointerOrdinals = 9020,
   kCapture = 10000,
   kCaptureModes = 10010,  // With the numbers of captures.
   kPages = 10020,

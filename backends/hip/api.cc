@@ -96,13 +96,17 @@ Result<void> Api::Set2D(Stream stream, void* to, size_t pitch, std::uint32_t val
                extent.height, stream);
 }
 
-Result<std::optional<Kind>> Api::KindOf(const void* address) const {
+Result<std::optional<Kind>> Api::KindOf(const void* address, int ordinal) const {
   hipPointerAttribute_t attributes{};
   const Status status = Invoke(*this, pointer_query, &attributes, address);
   // Before 6.0 an unknown address is an error, and from then on a type of its own.
   if (status == kInvalidValue) return std::nullopt;
   if (status != kSuccess) return Failure(*this, pointer_query.name, status);
-  return std::bit_cast<PointerAttributes>(attributes).kind(version_);
+  const std::optional<Kind> kind = std::bit_cast<PointerAttributes>(attributes).kind(version_);
+  if (kind == Kind::kDevice && attributes.device != ordinal) {
+    return MemoryOfAnotherDevice<Api>(attributes.device);
+  }
+  return kind;
 }
 
 }  // namespace usmm::internal::hip

@@ -148,7 +148,7 @@ class Api {
   // Other processes, other devices and the caller's memory.
   static constexpr unsigned kIpcEnablePeerAccess = hipIpcMemLazyEnablePeerAccess;
   static constexpr unsigned kRegisterFlags = hipHostRegisterPortable | hipHostRegisterMapped;
-  Result<std::optional<Kind>> KindOf(const void* address) const;
+  Result<std::optional<Kind>> KindOf(const void* address, int ordinal) const;
   Call<IpcHandle*, void*> ipc_export = USMM_HIP_OPTIONAL(hipIpcGetMemHandle);
   Call<void**, IpcHandle, unsigned> ipc_open = USMM_HIP_OPTIONAL(hipIpcOpenMemHandle);
   Call<void*> ipc_close = USMM_HIP_OPTIONAL(hipIpcCloseMemHandle);

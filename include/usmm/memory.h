@@ -49,6 +49,7 @@ struct PointerInfo {
 USMM_API std::optional<PointerInfo> QueryPointer(const void* address);
 
 // The same, but asks the driver of `device` about an address that lies in no usmm pool.
+// Another device's own memory is kWrongDevice, with a message that names the owner.
 USMM_API Result<std::optional<PointerInfo>> QueryPointer(const void* address, const Device& device);
 
 }  // namespace usmm
