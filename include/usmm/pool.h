@@ -55,7 +55,8 @@ struct PoolOptions {
   std::size_t initial_size = 0;
   // Reserved bytes above this go back to the driver at each Synchronize of a Stream or the Device.
   std::size_t release_threshold = kUnlimited;
-  // How long a request may block for pending frees when there is no other memory.
+  // How long a request may block for pending frees when there is no other memory. A vendor's
+  // pool that finds one of its own pending frees to fit waits for it with no limit.
   std::chrono::milliseconds wait_limit{10'000};
 
   // Lets other processes open the pool's blocks; see usmm/sharing.h.

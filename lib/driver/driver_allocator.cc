@@ -145,10 +145,17 @@ Result<void> DriverAllocator::Reserve(std::size_t bytes) {
 }
 
 Result<std::size_t> DriverAllocator::Trim(std::size_t bytes_to_keep, bool may_wait) {
-  const std::size_t before = Stats().reserved_bytes;
+  // The pools of CUDA 11.2 keep no count, so there the device's free memory has to tell.
+  const bool counted = source_->Usage().code() != ErrorCode::kUnsupported;
+  const auto unreserved = [&]() -> Result<std::size_t> {
+    if (counted) return kUnlimited - Stats().reserved_bytes;
+    return device_.backend().FreeBytes();
+  };
+  USMM_ASSIGN(const std::size_t before, unreserved());
   Collect();
   USMM_TRY(source_->Trim(bytes_to_keep, may_wait));
-  return SaturatingSub(before, Stats().reserved_bytes);
+  USMM_ASSIGN(const std::size_t after, unreserved());
+  return SaturatingSub(after, before);
 }
 
 bool DriverAllocator::SetLimit(std::size_t bytes) {

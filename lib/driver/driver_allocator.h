@@ -40,7 +40,8 @@ class DriverAllocator final : public Allocator {
   void OnDeviceIdle() override;
   Result<void> Reserve(std::size_t bytes) override;
   Result<std::size_t> Trim(std::size_t bytes_to_keep, bool may_wait) override;
-  bool release_would_wait() override { return source_->release_would_wait(); }
+  // A vendor's pool gives back only the frees that the host has seen finish.
+  bool release_would_wait() override { return pool_ != nullptr || source_->release_would_wait(); }
 
   bool SetLimit(std::size_t bytes) override;
   Result<void> SetReleaseThreshold(std::size_t bytes) override;

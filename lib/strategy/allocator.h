@@ -68,7 +68,7 @@ class Allocator : public Interface {
   virtual Result<void> Reserve(std::size_t bytes) = 0;
   // Returns the bytes released.
   virtual Result<std::size_t> Trim(std::size_t bytes_to_keep, bool may_wait) = 0;
-  // Whether it holds memory that the driver would wait for the whole device to free.
+  // Whether it holds memory that can only go back once the whole device is idle.
   virtual bool release_would_wait() = 0;
   // No allocation follows, and every later free has to come through Free.
   virtual void Close() {}
