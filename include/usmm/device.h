@@ -84,7 +84,8 @@ class USMM_API Device {
   // work such as copies.
   Result<Stream> CreateStream(StreamCallbacks callbacks) const;
   // The caller's stream, which must outlive every copy of the result. The per-thread handle gives
-  // the calling thread's stream, for use on that thread only.
+  // the calling thread's stream, for use on that thread only. No other thread can fence it, so it
+  // orders blocks as a bare handle does.
   Result<Stream> AdoptStream(NativeStream stream) const;
   // The legacy default stream, handle 0.
   const Stream& default_stream() const;

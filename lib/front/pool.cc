@@ -54,8 +54,11 @@ Result<void> FillWithZeros(void* block, std::size_t bytes, StreamRef stream) {
 Result<void> ZeroAtOnce(const PoolState& pool, void* block, std::size_t bytes) {
   USMM_ASSIGN(auto handle, pool.device().streams().Create());
   const Stream stream = Access::Wrap(std::move(handle));
-  USMM_TRY(FillWithZeros(block, bytes, stream));
-  return pool.device().backend().streams().Synchronize(stream.native());
+  Result<void> zeroed = FillWithZeros(block, bytes, stream);
+  if (zeroed) zeroed = pool.device().backend().streams().Synchronize(stream.native());
+  // The caller frees the block, and the fill may still be running.
+  if (!zeroed) (void)RecordUse(block, stream);
+  return zeroed;
 }
 
 }  // namespace
