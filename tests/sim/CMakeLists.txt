@@ -84,11 +84,11 @@ if(USMM_HAS_HIP AND NOT USMM_HIP_NVIDIA_ROOT)
   usmm_add_sim_driver(hip 7 1 libamdhip64.so.7 VARIANT broken WITHOUT "hipEventQuery")
 endif()
 
-# usmm_add_sim_test(name [DRIVERS cuda-13.0 ...] [FINDS regex] COMMAND program args...) adds the test
-# name.DRIVER for each driver that was built, by default for every complete one. With FINDS, the test
-# passes if the program prints that.
+# usmm_add_sim_test(name [DRIVERS cuda-13.0 ...] [SELECT_DEVICE] [FINDS regex] COMMAND program ...)
+# adds the test name.DRIVER for each driver that was built, by default for every complete one.
+# SELECT_DEVICE points USMM_DEVICE at it. With FINDS, the test passes if the program prints that.
 function(usmm_add_sim_test name)
-  cmake_parse_arguments(arg "" "FINDS" "DRIVERS;COMMAND" ${ARGN})
+  cmake_parse_arguments(arg "SELECT_DEVICE" "FINDS" "DRIVERS;COMMAND" ${ARGN})
   if(NOT arg_DRIVERS)
     get_property(arg_DRIVERS GLOBAL PROPERTY usmm_sim_drivers)
   endif()
@@ -100,6 +100,9 @@ function(usmm_add_sim_test name)
         LABELS ${vendor}
         TIMEOUT 600
         ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/sim/${driver})
+      if(arg_SELECT_DEVICE)
+        set_tests_properties(${name}.${driver} PROPERTIES ENVIRONMENT USMM_DEVICE=${vendor}:0)
+      endif()
       if(arg_FINDS)
         set_tests_properties(${name}.${driver} PROPERTIES PASS_REGULAR_EXPRESSION ${arg_FINDS})
       endif()

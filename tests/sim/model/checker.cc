@@ -18,6 +18,10 @@ std::optional<Point> Checker::Record(const Use& use, const Point& at, const Cloc
   SplitAt(end);
   auto it = SplitAt(begin);
   std::optional<Point> race;
+  // The rows that one copy reads and writes may interleave.
+  const auto check = [&](const Point& earlier) {
+    if (earlier.line != at.line && !after.Covers(earlier)) race = earlier;
+  };
   for (std::uintptr_t next = begin; next < end;) {
     if (it == ranges_.end() || it->first > next) {
       next = it == ranges_.end() ? end : std::min(it->first, end);
@@ -25,14 +29,12 @@ std::optional<Point> Checker::Record(const Use& use, const Point& at, const Cloc
     }
     History& history = it->second;
     next = history.end;
-    if (!after.Covers(history.write)) race = history.write;
+    check(history.write);
     if (!use.writes) {
       ++it;
       continue;
     }
-    for (const Point& read : history.reads.points()) {
-      if (!after.Covers(read)) race = read;
-    }
+    for (const Point& read : history.reads.points()) check(read);
     it = ranges_.erase(it);
   }
 

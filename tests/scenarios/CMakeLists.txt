@@ -1,0 +1,19 @@
+add_executable(usmm_scenarios
+  devices_test.cc limits_test.cc matrix_test.cc pressure_test.cc scenario.cc streams_test.cc
+  versions_test.cc graphs_test.cc)
+target_compile_options(usmm_scenarios PRIVATE -O0)
+target_link_libraries(usmm_scenarios PRIVATE usmm_matrix usmm_sim GTest::gtest)
+usmm_add_sim_test(scenarios COMMAND usmm_scenarios --gtest_brief=1)
+
+add_executable(usmm_process_scenarios process_test.cc)
+target_compile_options(usmm_process_scenarios PRIVATE -O0)
+target_link_libraries(usmm_process_scenarios PRIVATE usmm::usmm usmm_sim GTest::gtest_main)
+usmm_add_sim_test(process COMMAND usmm_process_scenarios --gtest_filter=Process.*)
+usmm_add_sim_test(process DRIVERS cuda-13.0-broken hip-7.1-broken
+  COMMAND usmm_process_scenarios --gtest_filter=BrokenDriver.*)
+usmm_add_sim_test(process DRIVERS cuda-13.0-partial hip-7.1-partial
+  COMMAND usmm_process_scenarios --gtest_filter=PartialDriver.*)
+
+# The suites that run on any device, on every simulated version.
+usmm_add_sim_test(conformance SELECT_DEVICE COMMAND usmm_conformance_test --gtest_brief=1)
+usmm_add_sim_test(matrix COMMAND usmm_matrix_test)
