@@ -22,6 +22,10 @@ constexpr std::size_t kToleratedBytes = 64 * kMiB;
 // Idle memory that fits no request, from which on growth comes in pages that are easy to move.
 constexpr std::size_t kPiecesShare = 32;
 
+std::size_t LoanFor(const Lane& lane) {
+  return std::min(lane.held_bytes() / kLoansInLane, kLargestLoan);
+}
+
 // Whether usmm may have seen the last of a stream.
 bool MayBeDead(const StreamState* stream) {
   return stream != nullptr &&
@@ -110,7 +114,7 @@ Result<Address> Arena::Refill(Row& row, const Request& request) {
       return after.front().timeline == lane.stream()->timeline;
     });
   }
-  if (request.bytes > Blocks::kLargestCached) lane.DrainCache();
+  if (request.bytes > SizeCache::kLargest) lane.DrainCache();
 
   Result<Address> block = Borrow(lane, request);
   if (!IsSettled(block)) block = BorrowSurplus(lane, request);
@@ -134,7 +138,7 @@ Need Arena::NeedOf(Lane& lane, const Request& request) const {
 // This and GrowAndBorrow loop, because another thread on the same stream may use up the tail that
 // they meant to extend.
 Result<Address> Arena::Borrow(Lane& lane, const Request& request) {
-  const std::size_t wanted = std::min(lane.held_bytes() / kLoansInLane, kLargestLoan);
+  const std::size_t wanted = LoanFor(lane);
   Address block = lane.Allocate(this, request);
   while (block == 0) {
     const std::optional<Extent> loan = heap_.Lend(NeedOf(lane, request), wanted);
@@ -156,13 +160,19 @@ Result<Address> Arena::GrowAndBorrow(Lane& lane, const Request& request, bool ti
 }
 
 Result<Address> Arena::BorrowSurplus(Lane& lane, const Request& request) {
+  const std::size_t wanted =
+      AlignUp(std::max(request.bytes + padding_ + SaturatingSub(request.alignment, kGranule),
+                       LoanFor(lane)),
+              kGranule);
   std::vector<Row>& rows = lanes_.rows();
   for (std::size_t tried = 0; tried < rows.size(); ++tried) {
     Row& donor = rows[next_donor_++ % rows.size()];
     if (donor.lane == &lane) continue;
     donor.lane->Collect();
     if (!HasSurplus(donor)) continue;
-    Recall(donor);
+    // A stream that goes on working keeps what is not needed, and so its own layout.
+    const StreamState* stream = donor.lane->stream();
+    Recall(donor, stream != nullptr && stream->closed ? 0 : wanted);
     if (Result<Address> block = Borrow(lane, request); IsSettled(block)) return block;
   }
   return Address{0};
@@ -243,8 +253,8 @@ Result<void> Arena::AddUse(Address block, std::shared_ptr<StreamState> stream) {
   return {};
 }
 
-void Arena::Recall(Row& row) {
-  const Lane::Recalled recalled = row.lane->Recall();
+void Arena::Recall(Row& row, std::size_t wanted) {
+  const Lane::Recalled recalled = row.lane->Recall(wanted);
   if (recalled.ranges.empty()) return;
   row.recalled = true;
   Poll(recalled.after);

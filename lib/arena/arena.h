@@ -80,7 +80,7 @@ class Arena final : public Allocator {
   Result<Address> MovePagesAndBorrow(Lane& lane, const Request& request);
   Need NeedOf(Lane& lane, const Request& request) const;
 
-  void Recall(Row& row);
+  void Recall(Row& row, std::size_t wanted = 0);
   void RecallAll();
   void CollectRecalled();
   template <typename Predicate>

@@ -54,6 +54,7 @@ Lane& Lane::Open(Options options) {
   lane.stream_ = options.stream.get();
   lane.quick_stream_ = options.quick && options.ordered ? options.stream.get() : nullptr;
   lane.timeline_ = options.stream != nullptr ? options.stream->timeline.get() : nullptr;
+  lane.quick_ = options.quick;
   lane.ordered_ = options.ordered;
   lane.shared_stream_ = std::move(options.stream);
   return lane;
@@ -69,6 +70,7 @@ void Lane::Recycle() {
     arena_ = nullptr;
     stream_ = nullptr;
     quick_stream_ = nullptr;
+    quick_ = false;
     last_free_ = 0;
     allocations_ = 0;
     frees_ = 0;
@@ -81,6 +83,20 @@ void Lane::Recycle() {
 void Lane::StopQuickFrees() {
   const Guard guard(lock_);
   quick_stream_ = nullptr;
+  quick_ = false;
+}
+
+bool Lane::TryDefer(const StreamState& stream, Address block) {
+  const Guard guard(lock_);
+  const bool own = stream_ == &stream;
+  if (!quick_ || (ordered_ ? own : !own && stream_ != nullptr)) return false;
+  Blocks::Entry& entry = blocks_->Find(block);
+  if (entry.key != block) return false;
+  inbox_.Add(stream.timeline, block, entry.bytes);
+  if (ordered_) NoteStreamWork();
+  CountFree(entry.bytes);
+  entry.key |= Blocks::kFreed;
+  return true;
 }
 
 Address Lane::Allocate(const Allocator* arena, const Request& request, const Extent* loan) {
@@ -198,13 +214,18 @@ void Lane::AddExtent(const Extent& extent) {
   frees_at_recall_ = kChanged;
 }
 
-Lane::Recalled Lane::Recall() {
+Lane::Recalled Lane::Recall(std::size_t wanted) {
   Recalled recalled;
   const Guard guard(lock_);
-  recalled.ranges = blocks_->RemoveFreeGranules();
+  if (const Range piece = wanted > 0 ? blocks_->RemoveFreeGranules(wanted) : Range();
+      !piece.empty()) {
+    recalled.ranges = {piece};
+  } else {
+    recalled.ranges = blocks_->RemoveFreeGranules();
+    frees_at_recall_ = frees_.get();
+  }
   if (ordered_) recalled.after.push_back({shared_stream_->timeline, last_free_});
   held_bytes_ = blocks_->held_bytes();
-  frees_at_recall_ = frees_.get();
   return recalled;
 }
 

@@ -31,7 +31,7 @@ class alignas(64) Lane {
     LiveLedger* ledger = nullptr;
     std::shared_ptr<StreamState> stream;  // Null for blocks that are usable anywhere.
     bool ordered = false;
-    bool quick = false;  // Whether TryFree may succeed.
+    bool quick = false;  // Whether TryFree and TryDefer may succeed.
     std::size_t unit = 0;
     std::size_t padding = 0;
   };
@@ -50,6 +50,9 @@ class alignas(64) Lane {
   Address TryAllocate(const Allocator* arena, const StreamState* stream, std::size_t bytes);
   bool MayFreeQuickly(const StreamState* stream) const { return quick_stream_ == stream; }
   bool TryFree(const StreamState* stream, Address block);
+  // For a free that has to wait for `stream` alone, which records its own fences and is not
+  // capturing.
+  bool TryDefer(const StreamState& stream, Address block);
   void StopQuickFrees();
 
   bool Serves(const Allocator* arena, const StreamState* stream) const {
@@ -72,7 +75,8 @@ class alignas(64) Lane {
 
   // Adds memory that is safe in the order of the lane's stream as of now.
   void AddOrdered(const Extent& extent);
-  Recalled Recall();
+  // Takes `wanted` bytes if they lie together, and otherwise every free granule.
+  Recalled Recall(std::size_t wanted);
   void DrainCache();
   Range tail();
   std::size_t LargestFree();
@@ -118,6 +122,7 @@ class alignas(64) Lane {
   LiveLedger::Account account_;
   std::optional<Blocks> blocks_;
 
+  bool quick_ = false;
   Relaxed<bool> ordered_;
   Relaxed<std::size_t> held_bytes_;
   Relaxed<std::uint64_t> frees_at_recall_;

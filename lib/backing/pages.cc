@@ -18,7 +18,7 @@ constexpr std::size_t kLargestPage = 32 * kMiB;
 // Small requests grow the pool by a step, which keeps the calls few and the overshoot small.
 constexpr std::size_t kStepsInPool = 32;
 constexpr std::size_t kSmallestStep = 2 * kMiB;
-constexpr std::size_t kLargestStep = 16 * kMiB;
+constexpr std::size_t kLargestStep = 8 * kMiB;
 
 constexpr std::size_t kBytesBetweenLooks = 512 * kMiB;
 constexpr std::size_t kAddressesPerByte = 4;

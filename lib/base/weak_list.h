@@ -1,12 +1,14 @@
 #ifndef USMM_LIB_BASE_WEAK_LIST_H_
 #define USMM_LIB_BASE_WEAK_LIST_H_
 
+#include <cstddef>
 #include <memory>
 #include <utility>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "lib/base/mutex.h"
+#include "lib/base/relaxed.h"
 
 namespace usmm::internal {
 
@@ -20,7 +22,11 @@ class WeakList {
     const Lock lock(mutex_);
     std::erase_if(objects_, [](const std::weak_ptr<T>& weak) { return weak.expired(); });
     objects_.push_back(object);
+    size_ = objects_.size();
   }
+
+  // At least the number of those living.
+  std::size_t size_bound() const { return size_; }
 
   // Oldest first.
   Held Living() {
@@ -35,6 +41,7 @@ class WeakList {
  private:
   Mutex mutex_;
   std::vector<std::weak_ptr<T>> objects_;
+  Relaxed<std::size_t> size_;
 };
 
 }  // namespace usmm::internal

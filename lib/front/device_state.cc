@@ -96,7 +96,7 @@ DeviceState::DeviceState(DeviceInfo info, PerKind<std::size_t> capacity, Setting
       peer_change_mutex_(backend().survives_fork_and_exit()) {}
 
 void DeviceState::MarkAllWork(Kind kind, Points& points) {
-  if (kind != Kind::kDevice) return DeviceStreams::MarkAllWorkEverywhere(points);
+  if (kind != Kind::kDevice) return streams_->MarkAllWorkEverywhere(points);
   streams_->MarkAllWork(points);
   if (!any_peers_) return;
   for (const std::shared_ptr<DeviceStreams>& peer : peers()) peer->MarkAllWork(points);

@@ -27,8 +27,15 @@ Result<void> FreeChecked(void* pointer, const StreamRef* stream, bool idle) {
   return block.pool->Free(block, &*resolved, /*idle=*/false);
 }
 
-// Keeps the general path, and the stack that it needs, out of the fast one.
+// Keeps the other paths, and the stack that they need, out of the fastest one.
 [[gnu::noinline]] Result<void> FreeSlowly(void* block, StreamRef stream) {
+  const internal::StreamState& state = Access::Unwrap(stream);
+  internal::Lane* lane = internal::OwnerMap::Find(ToAddress(block));
+  // A bare handle's stand-in is never marked as used.
+  if (lane != nullptr && state.used && !internal::AnyDetour() && !state.MayBeCapturing() &&
+      lane->TryDefer(state, ToAddress(block))) {
+    return {};
+  }
   return FreeChecked(block, &stream, /*idle=*/false);
 }
 

@@ -16,6 +16,7 @@ namespace {
 // Plain frees share one wait for the device, which comes after this many of them, or once they hold
 // a share of the pool that would make it grow noticeably.
 constexpr std::size_t kMostBatchedFrees = 256;
+constexpr std::size_t kFullBatch = 1 << 16;
 constexpr std::size_t kBatchesInPool = 16;
 constexpr std::size_t kFewestBatchedBytes = 8 * kMiB;
 
@@ -146,10 +147,10 @@ Result<void> PoolState::Free(const Block& block, const ResolvedStream* stream, b
 void PoolState::CountPlainFree(std::size_t bytes, const Points& all_work) {
   const std::size_t most_bytes =
       std::max(kFewestBatchedBytes, allocator_->RoughReservedBytes() / kBatchesInPool);
-  const std::size_t batched_bytes = batched_bytes_ += bytes;
-  if (++batched_frees_ < kMostBatchedFrees && batched_bytes < most_bytes) return;
-  batched_frees_ = 0;
-  batched_bytes_ = 0;
+  const std::size_t share = std::max(kFullBatch / kMostBatchedFrees,
+                                     std::min(bytes, most_bytes) / (most_bytes / kFullBatch) + 1);
+  if ((batch_fill_ += share) < kFullBatch) return;
+  batch_fill_ = 0;
   bool idle = true;
   for (const Point& point : all_work) {
     if (point.timeline->source() != Timeline::Source::kDevice) continue;

@@ -96,9 +96,8 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   std::atomic<std::size_t> max_size_;
   std::atomic<std::size_t> release_threshold_;
   std::atomic<bool> closed_ = false;
-  // Plain frees since the last wait for the device.
-  alignas(64) std::atomic<std::size_t> batched_frees_ = 0;
-  std::atomic<std::size_t> batched_bytes_ = 0;
+  // How near the plain frees since the last wait for the device are to a full batch.
+  alignas(64) std::atomic<std::size_t> batch_fill_ = 0;
 
   Mutex handler_mutex_;
   OutOfMemoryHandler handler_;

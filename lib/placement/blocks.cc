@@ -1,13 +1,11 @@
 #include "lib/placement/blocks.h"
 
-#include <algorithm>
 #include <bit>
-#include <utility>
 
 namespace usmm::internal {
 
 Blocks::Blocks(std::size_t unit, std::size_t padding)
-    : round_up_(padding + unit - 1), unit_mask_(~(unit - 1)), unit_bits_(std::countr_zero(unit)) {}
+    : round_up_(padding + unit - 1), unit_mask_(~(unit - 1)) {}
 
 Address Blocks::AllocateThoroughly(std::size_t bytes, std::size_t alignment) {
   index_.MakeRoom();
@@ -34,44 +32,37 @@ std::size_t Blocks::SizeOf(const Entry& entry) const {
 void Blocks::Add(const Extent& extent) {
   placement_.Add(extent);
   held_bytes_ += extent.range.size();
-  SizeCache();
+  ResizeCache();
 }
 
 std::vector<Range> Blocks::RemoveFreeGranules() {
   DrainCache();
   std::vector<Range> removed = placement_.RemoveFreeGranules();
   for (const Range& range : removed) held_bytes_ -= range.size();
-  SizeCache();
+  ResizeCache();
+  return removed;
+}
+
+Range Blocks::RemoveFreeGranules(std::size_t bytes) {
+  const Range removed = placement_.RemoveFreeGranules(bytes);
+  held_bytes_ -= removed.size();
+  ResizeCache();
   return removed;
 }
 
 void Blocks::DrainCache() {
-  for (CacheSlot& slot : cache_) {
-    for (; slot.count > 0; --slot.count) {
-      const Placement::Id node = std::exchange(slot.first, placement_.chain(slot.first));
-      index_.Erase(Find(placement_.begin(node)));
-      placement_.Release(node);
-    }
-  }
+  cache_.Drain([&](Address block) { Merge(Find(block)); });
 }
 
-// Cached blocks keep holes from merging, so the cache is on only where it pays, and even when full
-// it holds at most a sixteenth of the memory.
-void Blocks::SizeCache() {
+// Cached blocks keep holes from merging, so the cache is on only where it pays.
+void Blocks::ResizeCache() {
   constexpr std::size_t kFewestIndexSlots = 32768;
-  constexpr std::size_t kDeepest = 64;
-  constexpr std::size_t kShallowest = 2;
-
-  const std::size_t slots = (kLargestCached >> unit_bits_) + 1;
-  const std::size_t depth = std::min(kDeepest, held_bytes_ / 16 / (slots * kLargestCached / 2));
-  if (index_.slots() < kFewestIndexSlots || depth < kShallowest) {
-    DrainCache();
-    largest_cached_ = 0;
-    return;
-  }
-  cache_.resize(slots);
-  cache_depth_ = static_cast<std::uint32_t>(depth);
-  largest_cached_ = kLargestCached;
+  constexpr std::size_t kHeldPerCachedByte = 16;
+  const std::size_t budget =
+      index_.slots() < kFewestIndexSlots ? 0 : std::bit_floor(held_bytes_) / kHeldPerCachedByte;
+  if (budget == cache_.budget()) return;
+  DrainCache();
+  cache_ = budget > 0 ? SizeCache(unit(), budget) : SizeCache();
 }
 
 }  // namespace usmm::internal

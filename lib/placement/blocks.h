@@ -5,20 +5,18 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 #include "lib/base/range.h"
 #include "lib/placement/block_index.h"
 #include "lib/placement/placement.h"
+#include "lib/placement/size_cache.h"
 
 namespace usmm::internal {
 
 class Blocks {
  public:
   using Entry = BlockIndex::Entry;
-
-  static constexpr std::size_t kLargestCached = 64 * kKiB;
 
   // Flags in an entry's key. A live block with none has a key equal to its address.
   static constexpr Address kFreed = 1;   // Cached, or waiting for work to finish.
@@ -46,6 +44,8 @@ class Blocks {
 
   void Add(const Extent& extent);
   std::vector<Range> RemoveFreeGranules();
+  // Just `bytes` of them, from the best place. Empty if no range has as many.
+  Range RemoveFreeGranules(std::size_t bytes);
   // Lets cached blocks merge with their neighbours.
   void DrainCache();
 
@@ -54,22 +54,13 @@ class Blocks {
   const Placement& placement() const { return placement_; }
 
  private:
-  // With very many blocks, a merge misses the cache at both neighbours and in their bins. A freed
-  // small block then waits for the next request of its size, and touches none of those.
-  struct CacheSlot {
-    Placement::Id first = Placement::kNone;
-    std::uint32_t count = 0;
-  };
-
   Address Index(Placement::Id node, std::size_t bytes);
-  void SizeCache();
+  void Merge(Entry& entry);
+  void ResizeCache();
 
   std::size_t round_up_;
   std::size_t unit_mask_;
-  int unit_bits_;
-  std::uint32_t cache_depth_ = 0;
-  std::size_t largest_cached_ = 0;  // 0 while the cache is off.
-  std::vector<CacheSlot> cache_;    // By footprint, in units.
+  SizeCache cache_;
   std::size_t held_bytes_ = 0;
   BlockIndex index_;
   Placement placement_;
@@ -77,15 +68,11 @@ class Blocks {
 
 inline Address Blocks::Allocate(std::size_t bytes) {
   const std::size_t size = Footprint(bytes);
-  if (size <= largest_cached_) {
-    if (CacheSlot& slot = cache_[size >> unit_bits_]; slot.count > 0) {
-      const Address address = placement_.begin(slot.first);
-      slot = {placement_.chain(slot.first), slot.count - 1};
-      Entry& entry = index_.Find(address);
-      entry.key = address;
-      entry.bytes = static_cast<std::uint32_t>(bytes);
-      return address;
-    }
+  if (const Address cached = cache_.Pop(size)) {
+    Entry& entry = index_.Find(cached);
+    entry.key = cached;
+    entry.bytes = static_cast<std::uint32_t>(bytes);
+    return cached;
   }
   index_.MakeRoom();
   return Index(placement_.Take(size), bytes);
@@ -102,16 +89,15 @@ inline Address Blocks::Index(Placement::Id node, std::size_t bytes) {
 }
 
 inline void Blocks::Release(Entry& entry) {
-  const Placement::Id node = entry.node;
-  if (const std::size_t size = Footprint(entry.bytes);
-      size <= largest_cached_ && (entry.key & kHuge) == 0) {
-    if (CacheSlot& slot = cache_[size >> unit_bits_]; slot.count < cache_depth_) {
-      entry.key |= kFreed;
-      placement_.chain(node) = slot.first;
-      slot = {node, slot.count + 1};
-      return;
-    }
+  if ((entry.key & kHuge) == 0 && cache_.Push(Footprint(entry.bytes), entry.address())) {
+    entry.key |= kFreed;
+  } else {
+    Merge(entry);
   }
+}
+
+inline void Blocks::Merge(Entry& entry) {
+  const Placement::Id node = entry.node;
   index_.Erase(entry);
   placement_.Release(node);
 }

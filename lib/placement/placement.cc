@@ -89,6 +89,17 @@ std::vector<Range> Placement::RemoveFreeGranules() {
   return removed;
 }
 
+Range Placement::RemoveFreeGranules(std::size_t size) {
+  ReserveNodes(3);
+  const Id taken = TakeThoroughly(size, kGranule);
+  if (taken == kNone) return {};
+  const Range removed = RangeOf(taken);
+  FileTail();
+  MakeAbsent(taken);
+  PickTail();
+  return removed;
+}
+
 void Placement::MakeAbsent(Id used) {
   nodes_[used].link = kAbsent;
   // The later node absorbs the earlier, so top_ stays what it is.

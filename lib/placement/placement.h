@@ -39,14 +39,14 @@ class Placement {
   void Add(const Extent& extent);
   // Makes every whole free granule absent, and returns them.
   std::vector<Range> RemoveFreeGranules();
+  // The same for one range of `size` bytes, if there is one.
+  Range RemoveFreeGranules(std::size_t size);
 
   // The used node around `address`, or kNone. Amortised logarithmic time.
   Id FindUsed(Address address);
 
   Address begin(Id id) const { return nodes_[id].begin; }
   std::size_t size(Id id) const { return nodes_[id].size; }
-  // A field of a used node that its user may chain nodes with.
-  Id& chain(Id used) { return nodes_[used].bin_next; }
 
   Range tail() const { return RangeOf(tail_); }
   std::size_t LargestFree() const;
@@ -181,12 +181,12 @@ inline void Placement::Unfile(Id id) {
   const Id link = nodes[id].link;
   const Id after = nodes[id].bin_next;
   nodes[after].link = link;
-  if (link >= kFirstInBin) {
-    bins_[link - kFirstInBin] = after;
-    occupied_.ClearIf(link - kFirstInBin, after == kNone);
-  } else {
-    nodes[link].bin_next = after;
-  }
+  // No branch: whether a range is the first of its bin is as good as random.
+  const bool first = link >= kFirstInBin;
+  const Id bin = (link - kFirstInBin) & -Id{first};
+  const std::array<Id*, 2> predecessor = {&nodes[link & (Id{first} - 1)].bin_next, &bins_[bin]};
+  *predecessor[first] = after;
+  occupied_.ClearIf(bin, first & (after == kNone));
 }
 
 inline Placement::Id Placement::SplitFront(Id id, std::size_t size, Id state) {

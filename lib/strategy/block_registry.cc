@@ -3,30 +3,47 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/base/mutex.h"
+
 namespace usmm::internal {
 
+template <BlockRegistry& (*kRegistry)()>
+BlockRegistry& BlockRegistry::Create() {
+  const auto unlock = [] { kRegistry().lock_.unlock(); };
+  AddForkHooks({[] { kRegistry().lock_.lock(); }, unlock, unlock});
+  return *new BlockRegistry;
+}
+
 BlockRegistry& BlockRegistry::OfDriverStrategy() {
-  static BlockRegistry& registry = *new BlockRegistry;
+  static BlockRegistry& registry = Create<OfDriverStrategy>();
   return registry;
 }
 
 BlockRegistry& BlockRegistry::OfGuardMode() {
-  static BlockRegistry& registry = *new BlockRegistry;
+  static BlockRegistry& registry = Create<OfGuardMode>();
   return registry;
 }
 
-BlockRegistry::Records::iterator BlockRegistry::Around(Address address) {
-  const auto found = records_.upper_bound(address);
-  const bool inside = found != records_.end() && found->second->allocation.Contains(address);
-  return inside ? found : records_.end();
+BlockRegistry::Record* BlockRegistry::Around(Address address) {
+  if (const auto exact = by_block_.find(address); exact != by_block_.end())
+    return exact->second.get();
+  for (; !unordered_.empty(); unordered_.pop_back()) {
+    by_allocation_end_[unordered_.back()->allocation.end] = unordered_.back();
+    unordered_.back()->position = kOrdered;
+  }
+  const auto next = by_allocation_end_.upper_bound(address);
+  const bool inside =
+      next != by_allocation_end_.end() && next->second->allocation.Contains(address);
+  return inside ? next->second : nullptr;
 }
 
 void BlockRegistry::Insert(std::unique_ptr<Record> record) {
   Tally& tally = *record->tally;
-  const std::size_t bytes = record->block.size();
-  const Address end = record->allocation.end;
-  records_.emplace(end, std::move(record));
-  tally.live_bytes += bytes;
+  const Range block = record->block;
+  record->position = unordered_.size();
+  unordered_.push_back(record.get());
+  by_block_.emplace(block.begin, std::move(record));
+  tally.live_bytes += block.size();
   tally.live_blocks += 1;
   tally.peak_live_bytes = std::max(tally.peak_live_bytes, tally.live_bytes);
 }
@@ -34,23 +51,30 @@ void BlockRegistry::Insert(std::unique_ptr<Record> record) {
 void BlockRegistry::Add(Range block, Range allocation, Tally& tally, StreamState* stream) {
   auto record = std::make_unique<Record>(Record{block, allocation, &tally, nullptr, {}});
   if (stream != nullptr) record->stream = stream->shared_from_this();
-  const Lock lock(mutex_);
+  const Guard guard(lock_);
   ever_used_ = true;
   tally.allocations += 1;
   Insert(std::move(record));
 }
 
 void BlockRegistry::Restore(std::unique_ptr<Record> record) {
-  const Lock lock(mutex_);
+  const Guard guard(lock_);
   Insert(std::move(record));
 }
 
 std::unique_ptr<BlockRegistry::Record> BlockRegistry::Remove(Address block) {
-  const Lock lock(mutex_);
-  const auto found = Around(block);
-  if (found == records_.end() || found->second->block.begin != block) return nullptr;
+  const Guard guard(lock_);
+  const auto found = by_block_.find(block);
+  if (found == by_block_.end()) return nullptr;
   std::unique_ptr<Record> record = std::move(found->second);
-  records_.erase(found);
+  by_block_.erase(found);
+  if (record->position == kOrdered) {
+    by_allocation_end_.erase(record->allocation.end);
+  } else {
+    unordered_.back()->position = record->position;
+    unordered_[record->position] = unordered_.back();
+    unordered_.pop_back();
+  }
   record->tally->live_bytes -= record->block.size();
   record->tally->live_blocks -= 1;
   removed_[removals_++ % removed_.size()] = block;
@@ -60,45 +84,46 @@ std::unique_ptr<BlockRegistry::Record> BlockRegistry::Remove(Address block) {
 void BlockRegistry::Bury(std::unique_ptr<Record> record) {
   const Range allocation = record->allocation;
   *record = {{}, allocation, nullptr, nullptr, {}};
-  const Lock lock(mutex_);
-  records_.emplace(allocation.end, std::move(record));
+  const Guard guard(lock_);
+  by_allocation_end_[allocation.end] = record.get();
+  buried_[allocation.end] = std::move(record);
 }
 
 void BlockRegistry::Forget(Range allocation) {
-  const Lock lock(mutex_);
-  records_.erase(allocation.end);
+  const Guard guard(lock_);
+  by_allocation_end_.erase(allocation.end);
+  buried_.erase(allocation.end);
 }
 
 Result<void> BlockRegistry::AddUse(Address block, std::shared_ptr<StreamState> stream) {
-  const Lock lock(mutex_);
-  const auto found = Around(block);
-  if (found == records_.end()) return LostRace();
+  const Guard guard(lock_);
+  const auto found = by_block_.find(block);
+  if (found == by_block_.end()) return LostRace();
   AddOnce(found->second->uses, std::move(stream));
   return {};
 }
 
 Block BlockRegistry::Locate(Address address) {
-  const Lock lock(mutex_);
-  const auto found = Around(address);
-  if (found == records_.end()) return {};
-  const Record& record = *found->second;
-  if (!record.block.Contains(address)) return {Block::State::kFreed, {}, nullptr, {}};
-  return {Block::State::kLive, record.block, record.tally->allocator->pool(), record.uses};
+  const Guard guard(lock_);
+  const Record* record = Around(address);
+  if (record == nullptr) return {};
+  if (!record->block.Contains(address)) return {Block::State::kFreed, {}, nullptr, {}};
+  return {Block::State::kLive, record->block, record->tally->allocator->pool(), record->uses};
 }
 
 Range BlockRegistry::AllocationOf(Address block) {
-  const Lock lock(mutex_);
-  const auto found = Around(block);
-  return found != records_.end() ? found->second->allocation : Range();
+  const Guard guard(lock_);
+  const Record* record = Around(block);
+  return record != nullptr ? record->allocation : Range();
 }
 
 bool BlockRegistry::WasRemoved(Address block) {
-  const Lock lock(mutex_);
+  const Guard guard(lock_);
   return std::find(removed_.begin(), removed_.end(), block) != removed_.end();
 }
 
 void BlockRegistry::CopyFigures(const Tally& tally, PoolStats& stats) {
-  const Lock lock(mutex_);
+  const Guard guard(lock_);
   stats.live_bytes = tally.live_bytes;
   stats.peak_live_bytes = tally.peak_live_bytes;
   stats.live_blocks = tally.live_blocks;
@@ -106,7 +131,7 @@ void BlockRegistry::CopyFigures(const Tally& tally, PoolStats& stats) {
 }
 
 void BlockRegistry::ResetPeak(Tally& tally) {
-  const Lock lock(mutex_);
+  const Guard guard(lock_);
   tally.peak_live_bytes = tally.live_bytes;
 }
 

@@ -7,15 +7,17 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "absl/container/btree_map.h"
-#include "lib/base/mutex.h"
+#include "absl/container/flat_hash_map.h"
+#include "lib/base/biased_lock.h"
 #include "lib/base/relaxed.h"
 #include "lib/strategy/allocator.h"
 
 namespace usmm::internal {
 
-// Thread-safe. Its mutex is a leaf.
+// Thread-safe. Its lock is a leaf, and is never taken with a lane's.
 class BlockRegistry {
  public:
   // The figures of one allocator, which the registry keeps under its own lock.
@@ -33,6 +35,7 @@ class BlockRegistry {
     Tally* tally = nullptr;
     std::shared_ptr<StreamState> stream;  // The one that allocated it, if any.
     Uses uses;
+    std::size_t position = 0;  // The registry's own.
   };
 
   static BlockRegistry& OfDriverStrategy();
@@ -60,15 +63,24 @@ class BlockRegistry {
   void ResetPeak(Tally& tally);
 
  private:
-  using Records = absl::btree_map<Address, std::unique_ptr<Record>>;
+  using Guard = BiasedLock::Guard;
+  static constexpr std::size_t kOrdered = SIZE_MAX;
+
+  BlockRegistry() = default;
+  template <BlockRegistry& (*kRegistry)()>
+  static BlockRegistry& Create();
 
   void Insert(std::unique_ptr<Record> record);
-  // The record whose allocation holds `address`, or the end.
-  Records::iterator Around(Address address);
+  // The record whose allocation holds `address`, or null.
+  Record* Around(Address address);
 
   Relaxed<bool> ever_used_;
-  Mutex mutex_;
-  Records records_;  // By the end of the allocation.
+  BiasedLock lock_;
+  absl::flat_hash_map<Address, std::unique_ptr<Record>> by_block_;
+  // Only an interior pointer needs the order, so a record is put in it only when one is looked up.
+  absl::btree_map<Address, Record*> by_allocation_end_;
+  std::vector<Record*> unordered_;
+  absl::flat_hash_map<Address, std::unique_ptr<Record>> buried_;  // By the end of the allocation.
   std::array<Address, 1024> removed_ = {};
   std::size_t removals_ = 0;
 };

@@ -34,10 +34,18 @@ class Deferred {
         batches_.rbegin() + std::min<std::ptrdiff_t>(kLookBack, std::ssize(batches_));
     const auto same = std::find_if(batches_.rbegin(), oldest,
                                    [&](const Batch& batch) { return batch.after == after; });
-    Batch& batch = same != oldest ? *same : batches_.emplace_back(Batch{after, {}, 0});
-    batch.items.push_back(std::move(item));
-    batch.bytes += bytes;
-    bytes_ += bytes;
+    Append(same != oldest ? *same : batches_.emplace_back(Batch{after, {}, 0}), std::move(item),
+           bytes);
+  }
+
+  // The same for the present point of one timeline. A run of these touches no reference count.
+  void Add(const std::shared_ptr<Timeline>& timeline, Item item, std::size_t bytes) {
+    const Points* last = batches_.empty() ? nullptr : &batches_.back().after;
+    if (last != nullptr && last->size() == 1 && last->front().timeline == timeline &&
+        last->front().tick == timeline->now()) {
+      return Append(batches_.back(), std::move(item), bytes);
+    }
+    Add(Points{Now(timeline)}, std::move(item), bytes);
   }
 
   // Appends the points that hold something back, and a passed one for a batch that is ready.
@@ -89,6 +97,12 @@ class Deferred {
  private:
   // How many recent batches a new item may join.
   static constexpr std::ptrdiff_t kLookBack = 8;
+
+  void Append(Batch& batch, Item item, std::size_t bytes) {
+    batch.items.push_back(std::move(item));
+    batch.bytes += bytes;
+    bytes_ += bytes;
+  }
 
   std::vector<Batch> batches_;
   Relaxed<std::size_t> bytes_;

@@ -268,6 +268,7 @@ void DeviceStreams::MarkAllWork(Points& points) {
 }
 
 void DeviceStreams::MarkAllWorkEverywhere(Points& points) {
+  if (AllDevices().size_bound() == 1) return MarkAllWork(points);
   for (const std::shared_ptr<DeviceStreams>& device : AllDevices().Living()) {
     if (IsGone(device->backend())) continue;
     points.push_back(device->WholeDevice());

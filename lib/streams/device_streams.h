@@ -44,7 +44,8 @@ class DeviceStreams final : public Timeline, public std::enable_shared_from_this
   Point WholeDevice() { return Now(shared_from_this()); }
   // Appends the points that cover all work queued so far, known to usmm or not.
   void MarkAllWork(Points& points);
-  static void MarkAllWorkEverywhere(Points& points);
+  // The same for every device.
+  void MarkAllWorkEverywhere(Points& points);
   // Waits for the whole device.
   Result<void> Synchronize();
   // The same, unless a capture is known, which that would break.

@@ -113,6 +113,17 @@ class PlacementProperty : public testing::TestWithParam<unsigned> {
     model_.Set(range, Model::kFree);
   }
 
+  void RemoveOneRange() {
+    const std::size_t size = (1 + Below(3)) * kGranule;
+    const std::vector<Range> free = model_.FreeRanges();
+    const Range removed = blocks_.RemoveFreeGranules(size);
+    const auto fits = [&](Range range) { return range.Fits(size, kGranule); };
+    ASSERT_EQ(removed.size(), std::any_of(free.begin(), free.end(), fits) ? size : 0);
+    if (removed.empty()) return;
+    EXPECT_TRUE(model_.All(removed, Model::kFree));
+    model_.Set(removed, Model::kAbsent);
+  }
+
   void Remove() {
     for (const Range& range : blocks_.RemoveFreeGranules()) {
       EXPECT_TRUE(model_.All(range, Model::kFree));
@@ -146,8 +157,10 @@ TEST_P(PlacementProperty, AgreesWithTheModel) {
       Free();
     } else if (choice < 84) {
       Add();
+    } else if (choice < 87) {
+      choice == 84 ? Remove() : RemoveOneRange();
     } else {
-      choice < 85 ? Remove() : Query();
+      Query();
     }
     ASSERT_TRUE(blocks_.placement().IsConsistent()) << "at step " << step;
   }
