@@ -14,7 +14,8 @@ endif()
 # The wheel's package is an installation of the Runtime component, in bin/ and lib/, plus the module.
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
-nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS src/cupy_hook.cc src/module.cc)
+nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
+  src/cupy_hook.cc src/cupy_memory.cc src/module.cc)
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(_core PRIVATE usmm::usmm)
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)

@@ -1,4 +1,4 @@
-"""The CuPy hook's own logic, on the CPU device behind a stand-in for cupy.cuda."""
+"""The CuPy hook's own logic, on the CPU device: CuPy's memory classes, with stand-in streams."""
 
 import types
 import weakref
@@ -15,28 +15,24 @@ class Stream:
     ptr = 0
 
 
-class CupyOutOfMemoryError(MemoryError):
-    pass
-
-
 @pytest.fixture
 def hook():
-    state = types.SimpleNamespace(stream=Stream())
+    real = pytest.importorskip("cupy").cuda
+    state = types.SimpleNamespace(stream=Stream(), error=real.memory.OutOfMemoryError)
     cuda = types.SimpleNamespace(
-        runtime=types.SimpleNamespace(getDevice=lambda: 0),
-        memory=types.SimpleNamespace(OutOfMemoryError=CupyOutOfMemoryError),
+        runtime=types.SimpleNamespace(getDevice=lambda: 0, getDeviceCount=lambda: 1),
         get_current_stream=lambda device: state.stream,
         Stream=Stream,
-        UnownedMemory=lambda ptr, size, owner, device: types.SimpleNamespace(ptr=ptr, owner=owner),
-        MemoryPointer=lambda memory, offset: memory,
+        **{name: getattr(real, name) for name in ("memory", "BaseMemory", "MemoryPointer")},
     )
-    state.allocate = _core.CupyAllocator(cuda, lambda _: _pools.open_device("cpu")).allocate
+    state.allocate = _core.cupy_allocator(cuda, lambda _: _pools.open_device("cpu"))
     return state
 
 
 def test_a_block_lives_as_long_as_its_memory(hook):
     before = usmm.stats("cpu").live_bytes
     memory = hook.allocate(1000)
+    assert (memory.mem.ptr, memory.mem.size, memory.device_id) == (memory.ptr, 1000, 0)
     assert hook.allocate(0).ptr == 0
     assert usmm.stats("cpu").live_bytes == before + 1000
     del memory
@@ -61,7 +57,7 @@ def test_garbage_is_collected_before_memory_runs_out(hook, cap):
     del cycle
     kept = hook.allocate(10 * MIB)
     for size in (10 * MIB, 2**62):
-        with pytest.raises(CupyOutOfMemoryError, match="usmm: "):
+        with pytest.raises(hook.error, match="usmm: "):
             hook.allocate(size)
     assert kept.ptr != 0
 

@@ -9,8 +9,8 @@ def install() -> None:
 
     runtime = cupy.cuda.runtime
     backend = "hip" if runtime.is_hip else "cuda"
-    allocator = _core.CupyAllocator(
+    allocator = _core.cupy_allocator(
         cupy.cuda, lambda ordinal: _pools.open_device(f"{backend}:{ordinal}")
     )
-    cupy.cuda.set_allocator(allocator.allocate)
+    cupy.cuda.set_allocator(allocator)
     _pools.follow_current_device(lambda: f"{backend}:{runtime.getDevice()}")

@@ -1,0 +1,50 @@
+// usmm's subclass of cupy.cuda.BaseMemory: the Python object that owns a block.
+//
+// A free names no stream, and comes whenever an array dies. So each block holds a reference to the
+// cupy.cuda.Stream that allocated it, which keeps CuPy from destroying the handle.
+#ifndef USMM_PYTHON_SRC_CUPY_MEMORY_H_
+#define USMM_PYTHON_SRC_CUPY_MEMORY_H_
+
+#include <nanobind/nanobind.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "usmm/usmm.h"
+
+namespace usmm::python {
+
+inline constexpr std::uintptr_t kPerThreadHandle = 2;
+
+// How requests on one CuPy stream reach usmm.
+struct CupyLane {
+  nanobind::object cupy_stream;  // Declared first, so that it outlives `adopted`.
+  int ordinal;
+  Device device;
+  Pool pool;
+  NativeStream handle;
+  // Empty where the reference does not keep the handle valid: for an ExternalStream, and for the
+  // per-thread stream.
+  std::optional<Stream> adopted;
+
+  StreamRef stream() const { return adopted ? *adopted : device.Borrow(handle); }
+};
+
+// All its calls need the GIL.
+class CupyMemoryType {
+ public:
+  // Throws if BaseMemory is not laid out as expected.
+  explicit CupyMemoryType(nanobind::handle base_memory);
+
+  // The result frees `block`, which may be null, when it dies.
+  nanobind::object Own(void* block, std::size_t bytes, std::shared_ptr<const CupyLane> lane) const;
+
+ private:
+  nanobind::object type_;
+};
+
+}  // namespace usmm::python
+
+#endif  // USMM_PYTHON_SRC_CUPY_MEMORY_H_
