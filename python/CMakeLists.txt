@@ -1,11 +1,12 @@
 # PyTorch's hook needs neither Python nor PyTorch to build, so tests and benchmarks link it too.
 add_library(usmm_torch SHARED src/libtorch.cc src/torch_hook.cc)
 target_include_directories(usmm_torch PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(usmm_torch PUBLIC usmm::usmm PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(usmm_torch PUBLIC usmm::usmm PRIVATE absl::flat_hash_map ${CMAKE_DL_LIBS})
 set_target_properties(usmm_torch PROPERTIES
   CXX_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+target_link_options(usmm_torch PRIVATE LINKER:-Bsymbolic-functions)
 
 if(NOT SKBUILD)
   return()
@@ -24,11 +25,12 @@ install(TARGETS _core DESTINATION . COMPONENT Runtime)
 install(TARGETS usmm_torch DESTINATION lib COMPONENT Runtime)
 
 # Unlike a RUNPATH, an RPATH also serves the bundled libraries when they look for each other.
-foreach(target usmm usmm_command)
+foreach(target usmm usmm_command usmm_torch)
   target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
 endforeach()
 set_target_properties(usmm PROPERTIES INSTALL_RPATH $ORIGIN)
 # A wheel holds no symbolic links, so the library's file bears the name that the loader seeks.
 set_target_properties(usmm PROPERTIES VERSION ${PROJECT_VERSION_MAJOR})
 install(CODE "set(command [[$<TARGET_FILE:usmm_command>]])" COMPONENT Runtime)
+install(CODE "set(hook [[$<TARGET_FILE:usmm_torch>]])" COMPONENT Runtime)
 install(SCRIPT bundle_libraries.cmake COMPONENT Runtime)

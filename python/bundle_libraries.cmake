@@ -1,7 +1,8 @@
-# Copies into the wheel the libraries that `command` needs, and so those that libusmm needs, except
-# for the C and C++ runtimes, which the process must share with PyTorch.
+# Copies into the wheel the libraries that `command`, `hook` and libusmm need, except for the C and
+# C++ runtimes, which the process must share with PyTorch.
 file(GET_RUNTIME_DEPENDENCIES
   EXECUTABLES ${command}
+  LIBRARIES ${hook}
   RESOLVED_DEPENDENCIES_VAR libraries
   PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|dl|gcc_s|m|pthread|rt|stdc\\+\\+)\\.so")
 list(FILTER libraries EXCLUDE REGEX "/libusmm\\.so")

@@ -11,7 +11,6 @@
 namespace usmm::python {
 namespace {
 
-constexpr std::int8_t kCudaDeviceType = 1;
 // An object's vtable pointer skips the offset to its top and its type_info.
 constexpr std::size_t kVtableHeader = 2;
 // Several times the size of a c10::Error, so that it may grow.
@@ -33,6 +32,7 @@ void Find(T& found, const std::string& name) {
 LibTorch::LibTorch(const Overrides& overrides) {
   Find(cuda_memcpy_async, "cudaMemcpyAsync");
   Find(cuda_memcpy_peer_async, "cudaMemcpyPeerAsync");
+  Find(current_device_, "_ZN3c104cuda14current_deviceEv");
   Find(current_stream_, "_ZN3c104cuda20getCurrentCUDAStreamEa");
   Find(handle_, "_ZNK3c104cuda10CUDAStream6streamEv");
   Find(construct_error_,
@@ -42,9 +42,9 @@ LibTorch::LibTorch(const Overrides& overrides) {
   Find(current_allocator_, "_ZN3c104cuda20CUDACachingAllocator9allocatorE");
   Find(set_allocator_, "_ZN3c1012SetAllocatorENS_10DeviceTypeEPNS_9AllocatorEh");
 
-  const std::string pluggable = "N5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator";
+  const std::string pluggable = "5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator";
   void** vtable = nullptr;
-  Find(vtable, "_ZTV" + pluggable + "E");
+  Find(vtable, "_ZTVN" + pluggable + "E");
   Dl_info info;
   void* symbol = nullptr;
   if (dladdr1(vtable, &info, &symbol, RTLD_DL_SYMENT) != 0 && symbol != nullptr) {
@@ -52,14 +52,19 @@ LibTorch::LibTorch(const Overrides& overrides) {
   }
 
   // A slot is known by the function in it, so the order of the virtual functions does not matter.
-  const auto replace = [&](const char* method, auto* replacement) {
+  const auto replace = [&](const char* method, auto* replacement, const char* prefix = "_ZN") {
     void* original = nullptr;
-    Find(original, "_Z" + pluggable + method);
+    Find(original, prefix + pluggable + method);
     if (std::ranges::count(vtable_, original) != 1) {
       throw std::runtime_error(std::string("PyTorch's allocator has no virtual ") + method);
     }
     *std::ranges::find(vtable_, original) = reinterpret_cast<void*>(replacement);
   };
+  replace("8allocateEm", overrides.allocate);
+  replace("9raw_allocEm", overrides.raw_alloc);
+  replace("21raw_alloc_with_streamEmP11CUstream_st", overrides.raw_alloc_with_stream);
+  replace("10raw_deleteEPv", overrides.raw_delete);
+  replace("11raw_deleterEv", overrides.raw_deleter, "_ZNK");  // K means const.
   replace("9cacheInfoEaPm", overrides.cache_info);
   replace("12recordStreamERKN3c107DataPtrENS3_4cuda10CUDAStreamE", overrides.record_stream);
   replace("16enablePeerAccessEaa", overrides.enable_peer_access);
@@ -79,10 +84,6 @@ void LibTorch::ThrowOutOfMemory(const std::string& message) const {
   construct_error_(error, message, nullptr, nullptr);
   abi::__cxa_throw(error, out_of_memory_type_,
                    [](void* thrown) { static_cast<std::exception*>(thrown)->~exception(); });
-}
-
-TorchStream LibTorch::CurrentStream(int device) const {
-  return current_stream_(static_cast<DeviceIndex>(device));
 }
 
 }  // namespace usmm::python

@@ -16,6 +16,7 @@
 namespace usmm::python {
 
 using DeviceIndex = std::int8_t;
+using Deleter = void (*)(void* block);
 
 // The layout of c10::cuda::CUDAStream.
 struct TorchStream {
@@ -24,13 +25,27 @@ struct TorchStream {
   std::int64_t id;
 };
 
+inline constexpr std::int8_t kCudaDeviceType = 1;
+
+// The layout of c10::DataPtr.
+struct DataPtr {
+  void* data;
+  std::unique_ptr<void, Deleter> context;
+  std::int8_t device_type;
+  DeviceIndex device;
+};
+
 class LibTorch {
  public:
-  // Virtual functions of the allocator that no callback reaches. Each takes `this` first.
+  // The allocator's virtual functions that the hook replaces. Each takes `this` first.
   struct Overrides {
+    DataPtr (*allocate)(void*, std::size_t bytes);
+    void* (*raw_alloc)(void*, std::size_t bytes);
+    void* (*raw_alloc_with_stream)(void*, std::size_t bytes, void* stream);
+    void (*raw_delete)(void*, void* block);
+    Deleter (*raw_deleter)(void*);
     void (*cache_info)(void*, DeviceIndex, std::size_t* largest_block);
-    // A c10::DataPtr starts with its address.
-    void (*record_stream)(void*, void* const& data_ptr, TorchStream);
+    void (*record_stream)(void*, const DataPtr&, TorchStream);
     void (*enable_peer_access)(void*, DeviceIndex, DeviceIndex owner);
     int (*memcpy_async)(void*, void* to, int to_device, const void* from, int from_device,
                         std::size_t bytes, void* stream, bool peer_access);
@@ -47,7 +62,11 @@ class LibTorch {
   // callers fall back to a smaller workspace.
   [[noreturn]] void ThrowOutOfMemory(const std::string& message) const;
 
-  TorchStream CurrentStream(int device) const;
+  DeviceIndex CurrentDevice() const { return current_device_(); }
+  // By default, that of the current device.
+  TorchStream CurrentStream(int device = -1) const {
+    return current_stream_(static_cast<DeviceIndex>(device));
+  }
   void* Handle(const TorchStream& stream) const { return handle_(&stream); }
   // The id of a torch.cuda.ExternalStream is its handle. All others live as long as the process.
   bool IsExternal(const TorchStream& stream) const {
@@ -60,6 +79,7 @@ class LibTorch {
  private:
   using Backtrace = std::shared_ptr<void>;
 
+  DeviceIndex (*current_device_)();
   TorchStream (*current_stream_)(DeviceIndex);
   void* (*handle_)(const TorchStream*);
   void (*construct_error_)(void*, std::string, Backtrace, const void* caller);

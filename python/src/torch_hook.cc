@@ -15,9 +15,9 @@
 #include <set>
 #include <stdexcept>
 #include <string>
-#include <unordered_set>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "python/src/libtorch.h"
 #include "python/src/refusal.h"
 #include "usmm/adapter.h"
@@ -42,7 +42,9 @@ struct State {
   std::mutex mutex;
   std::map<std::pair<int, void*>, Lane> lanes;  // Only grows, so a Lane never moves.
   std::set<int> devices;
-  std::unordered_set<const void*> used_externally;
+  // The lane to free a block on, or null for Free. Blocks of the home lane are left out, so a
+  // program with one stream looks nothing up.
+  absl::flat_hash_map<const void*, const Lane*> away;
   std::string refused_free;
 };
 
@@ -53,7 +55,8 @@ State& TheState() {
 
 // These keep the mutex off the usual path.
 constinit std::atomic<const Lane*> last_lane = nullptr;
-constinit std::atomic<bool> any_used_externally = false;
+constinit std::atomic<const Lane*> home_lane = nullptr;  // The first.
+constinit std::atomic<bool> any_away = false;
 constinit std::atomic<bool> any_refused_free = false;
 
 constinit const LibTorch* torch = nullptr;  // Null when a benchmark calls the hook by itself.
@@ -66,7 +69,9 @@ const Lane& Adopt(int ordinal, void* handle) {
   if (known != state.lanes.end()) return known->second;
   const Lane lane = {ordinal, handle, device.pool(Kind::kDevice), *device.AdoptStream(handle)};
   state.devices.insert(ordinal);
-  return state.lanes.emplace(std::pair(ordinal, handle), lane).first->second;
+  const Lane& kept = state.lanes.emplace(std::pair(ordinal, handle), lane).first->second;
+  if (home_lane == nullptr) home_lane = &kept;
+  return kept;
 }
 
 bool IsCurrentAndImmortal(int device, void* handle) {
@@ -111,12 +116,22 @@ const Lane* FindLane(int device, void* handle) {
   return device.pool(Kind::kDevice).AllocateAsync(bytes, device.Borrow(handle));
 }
 
-[[gnu::noinline]] bool TakeExternalUse(const void* block) {
+[[gnu::noinline]] void FreeLaterOn(const Lane* lane, const void* block) {
   State& state = TheState();
   const std::lock_guard lock(state.mutex);
-  const bool used = state.used_externally.erase(block) != 0;
-  any_used_externally = !state.used_externally.empty();
-  return used;
+  state.away[block] = lane;
+  any_away.store(true, std::memory_order_relaxed);
+}
+
+// Whatever set `any_away` for a block happens before that block's free.
+const Lane* TakeLaneOf(const void* block) {
+  const Lane* const home = home_lane.load(std::memory_order_acquire);
+  if (!any_away.load(std::memory_order_relaxed)) return home;
+  State& state = TheState();
+  const std::lock_guard lock(state.mutex);
+  const auto entry = state.away.extract(block);
+  any_away.store(!state.away.empty(), std::memory_order_relaxed);
+  return entry ? entry.mapped() : home;
 }
 
 std::set<int> DevicesInUse() {
@@ -145,6 +160,26 @@ std::set<int> DevicesInUse() {
   throw std::runtime_error("usmm: an earlier free failed: " + state.refused_free);
 }
 
+// PyTorch's versions of these five put every block in a table of their own, which takes longer than
+// all that usmm does.
+DataPtr Allocate(void* /*allocator*/, std::size_t bytes) {
+  const TorchStream stream = torch->CurrentStream();
+  void* const block = usmm_torch_alloc(bytes, stream.device, torch->Handle(stream));
+  return {block, {block, usmm_torch_free}, kCudaDeviceType, stream.device};
+}
+
+void* RawAlloc(void* allocator, std::size_t bytes) {
+  return Allocate(allocator, bytes).context.release();
+}
+
+void* RawAllocWithStream(void* /*allocator*/, std::size_t bytes, void* stream) {
+  return usmm_torch_alloc(bytes, torch->CurrentDevice(), stream);
+}
+
+void RawDelete(void* /*allocator*/, void* block) { usmm_torch_free(block); }
+
+Deleter RawDeleter(void* /*allocator*/) { return usmm_torch_free; }
+
 // With cudnn.benchmark, every new convolution asks this. PyTorch's version only throws.
 void CacheInfo(void* /*allocator*/, DeviceIndex ordinal, std::size_t* largest_block) {
   const Device& device = CudaDevice(ordinal);
@@ -158,17 +193,14 @@ void CacheInfo(void* /*allocator*/, DeviceIndex ordinal, std::size_t* largest_bl
 }
 
 // PyTorch's version passes on the handle alone, which for a default stream names no device.
-void RecordStream(void* /*allocator*/, void* const& address, TorchStream stream) {
-  const std::optional<PointerInfo> block = QueryPointer(address);
+void RecordStream(void* /*allocator*/, const DataPtr& tensor, TorchStream stream) {
+  const std::optional<PointerInfo> block = QueryPointer(tensor.data);
   if (!block) return;  // An empty tensor, or one over memory that is not usmm's.
   void* const handle = torch->Handle(stream);
   const Lane* lane =
       torch->IsExternal(stream) ? FindLane(stream.device, handle) : &Adopt(stream.device, handle);
-  if (lane != nullptr) return RecordUse(address, lane->stream).value();
-  State& state = TheState();
-  const std::lock_guard lock(state.mutex);
-  state.used_externally.insert(block->base);
-  any_used_externally = true;
+  if (lane != nullptr) return RecordUse(tensor.data, lane->stream).value();
+  FreeLaterOn(nullptr, block->base);
 }
 
 // PyTorch's versions of these two serve only memory from cudaMalloc, not mapped pages.
@@ -207,7 +239,8 @@ using namespace usmm::python;
 const char* usmm_torch_bind() noexcept {
   return ReasonForFailure([] {
     if (torch != nullptr) return;
-    torch = new LibTorch({CacheInfo, RecordStream, EnablePeerAccess, MemcpyAsync});
+    torch = new LibTorch({Allocate, RawAlloc, RawAllocWithStream, RawDelete, RawDeleter, CacheInfo,
+                          RecordStream, EnablePeerAccess, MemcpyAsync});
   });
 }
 
@@ -221,13 +254,14 @@ void* usmm_torch_alloc(std::size_t bytes, int device, void* stream) {
                                               : AllocateExternally(bytes, device, stream);
   // PyTorch would take null for a tensor's address.
   if (!block) ThrowRefusal(block.error());
+  if (lane == nullptr || lane != home_lane.load(std::memory_order_relaxed))
+    FreeLaterOn(lane, *block);
   return *block;
 }
 
-void usmm_torch_free(void* block, std::size_t /*bytes*/, int device, void* stream) noexcept {
+void usmm_torch_free(void* block) noexcept {
   try {
-    const bool used = any_used_externally.load(std::memory_order_acquire) && TakeExternalUse(block);
-    const Lane* lane = used ? nullptr : FindLane(device, stream);
+    const Lane* lane = TakeLaneOf(block);
     const Result<void> freed = lane != nullptr ? FreeAsync(block, lane->stream) : Free(block);
     if (!freed && freed.code() != ErrorCode::kDriverGone) freed.value();
   } catch (const std::exception& exception) {

@@ -1,5 +1,6 @@
 // The functions that PyTorch's pluggable allocator calls. usmm/torch.py installs them. They have C
 // names so that it can find them, but they report failure as PyTorch expects: by throwing.
+// Some leave out the last of the arguments that PyTorch passes.
 #ifndef USMM_PYTHON_SRC_TORCH_HOOK_H_
 #define USMM_PYTHON_SRC_TORCH_HOOK_H_
 
@@ -16,15 +17,14 @@ USMM_API void usmm_torch_complete_allocator() noexcept;
 
 // From the default device pool of "cuda:`device`". Null only for no bytes.
 USMM_API void* usmm_torch_alloc(std::size_t bytes, int device, void* stream);
-// `stream` is the one that allocated the block. If the free is refused, as guard mode does after an
-// overrun, the next allocation throws the reason.
-USMM_API void usmm_torch_free(void* block, std::size_t bytes, int device, void* stream) noexcept;
+// Frees in the order of the stream that allocated. If that is refused, as it is in guard mode after
+// an overrun, the next allocation throws the reason.
+USMM_API void usmm_torch_free(void* block) noexcept;
 
 // Promises that `stream` is never destroyed, as PyTorch's own streams are not. Returns null, or why
 // it is refused.
 USMM_API const char* usmm_torch_adopt_stream(int device, void* stream) noexcept;
 
-// PyTorch passes more arguments, which the caller cleans up.
 USMM_API void usmm_torch_begin_capture(int device);
 USMM_API void usmm_torch_empty_cache();
 

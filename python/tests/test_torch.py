@@ -253,6 +253,19 @@ def test_pytorchs_own_statistics_and_caps_work(torch):
         torch.cuda.set_per_process_memory_fraction(1.0)
 
 
+def test_raw_blocks_lazy_clones_and_resized_storage(torch):
+    gc.collect()
+    live = torch.cuda.memory_allocated()
+    address = torch.cuda.caching_allocator_alloc(1000, stream=torch.cuda.Stream())
+    assert torch.cuda.memory_allocated() == live + 1000
+    torch.cuda.caching_allocator_delete(address)
+    assert torch.cuda.memory_allocated() == live
+
+    original = full(torch, 1, 10)
+    clone = torch._lazy_clone(original).add_(1).resize_(MIB)
+    assert (original[0].item(), clone[0].item(), clone.device.index) == (1, 2, 0)
+
+
 def test_install_starts_no_driver_and_must_come_first(torch, python):
     fork_after_install = """
 import os, torch, usmm

@@ -36,9 +36,9 @@ TEST_F(TorchHook, ReusesAtOnceOnAdoptedStreamsWithNoFence) {
   for (const sim::Handle stream : {sim::Handle(), side}) {
     void* first = Use(stream);
     const auto fences = sim::Calls(sim::Call::kRecordEvent);
-    usmm_torch_free(first, kBytes, 0, stream);
+    usmm_torch_free(first);
     EXPECT_EQ(Use(stream), first);
-    usmm_torch_free(first, kBytes, 0, stream);
+    usmm_torch_free(first);
     EXPECT_EQ(sim::Calls(sim::Call::kRecordEvent), fences);
   }
   EXPECT_NE(usmm_torch_adopt_stream(0, sim::kPerThreadStream), nullptr);
@@ -49,7 +49,7 @@ TEST_F(TorchHook, NeverTouchesAnExternalStreamAtTheFree) {
     const sim::Handle stream = sim::CreateStream();
     void* block = Use(stream);
     sim::DestroyStream(stream);
-    usmm_torch_free(block, kBytes, 0, stream);
+    usmm_torch_free(block);
   }
   EXPECT_EQ(sim::Totals().dead_handle_calls, 0);
   EXPECT_LT(pool_.stats().reserved_bytes, 1000 * kBytes);
@@ -63,15 +63,15 @@ TEST_F(TorchHook, ThrowsInsteadOfReturningNull) {
 
 TEST_F(TorchHook, ReportsARefusedFreeOnceAtTheNextRequest) {
   void* block = Use(nullptr);
-  usmm_torch_free(block, kBytes, 0, nullptr);
-  usmm_torch_free(block, kBytes, 0, nullptr);
+  usmm_torch_free(block);
+  usmm_torch_free(block);
   EXPECT_THAT([] { Use(nullptr); },
               testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("earlier free")));
-  usmm_torch_free(Use(nullptr), kBytes, 0, nullptr);
+  usmm_torch_free(Use(nullptr));
 }
 
 TEST_F(TorchHook, EmptyCacheReleasesEverythingButSparesACapture) {
-  usmm_torch_free(Use(nullptr), kBytes, 0, nullptr);
+  usmm_torch_free(Use(nullptr));
   usmm_torch_empty_cache();
   EXPECT_EQ(pool_.stats().reserved_bytes, 0);
 
