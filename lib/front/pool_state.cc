@@ -35,10 +35,10 @@ Result<void> MarkUses(const Uses& uses, const ResolvedStream* freed_on, Points& 
   for (const std::shared_ptr<StreamState>& use : uses) {
     if (freed_on != nullptr && freed_on->state == use.get()) continue;
     after.push_back(Now(use->timeline));
-    const DeviceStreams::Handle open = use->handle.lock();
-    if (open == nullptr || IsGone(open->device.backend()) || !open->MayBeCapturing()) continue;
-    USMM_ASSIGN(const ResolvedStream capture, open->device.Resolve(*open, open->native));
-    after.push_back(Now(capture.state->timeline));
+    Result<ResolvedStream> capture = ResolvedStream();
+    if (!use->IfCapturing([&] { capture = use->device.Resolve(*use, use->native); })) continue;
+    USMM_TRY(capture);
+    after.push_back(Now(capture->state->timeline));
   }
   return {};
 }

@@ -60,7 +60,7 @@ DeviceStreams::~DeviceStreams() {
   default_->closed = true;
   // Another device's pool of host memory may still depend on it.
   if (default_.use_count() > 1 || default_->timeline.use_count() > 1) {
-    LazyTimelineOf(*default_).Close(std::nullopt);
+    LazyTimelineOf(*default_).Close(std::nullopt, /*used=*/true);
   }
 }
 
@@ -106,36 +106,29 @@ DeviceStreams::Handle DeviceStreams::FromCallbacks(StreamCallbacks callbacks) {
 
 DeviceStreams::Handle DeviceStreams::Open(Shared stream, bool destroy_on_close) {
   StreamState* state = stream.get();
-  // The deleter lives as long as any weak handle, so it lets go of what it holds when it runs.
-  Handle handle(state, [stream = std::move(stream), device = shared_from_this(),
-                        destroy_on_close](StreamState* closing) mutable {
-    device->Close(*closing, destroy_on_close);
-    stream.reset();
-    device.reset();
+  Handle handle(state, [stream, device = shared_from_this(), destroy_on_close](StreamState*) {
+    device->Close(*stream, destroy_on_close);
   });
-  state->handle = handle;
   const Lock lock(mutex_);
-  open_[state] = handle;
+  open_[state] = std::move(stream);
   return handle;
 }
 
 void DeviceStreams::Close(StreamState& stream, bool destroy) {
   if (IsGone(*backend_)) return;
-  if (stream.used) LazyTimelineOf(stream).Close(WholeDevice());
+  LazyTimelineOf(stream).Close(WholeDevice(), stream.used);
   stream.closed = true;
   if (destroy) backend_->streams().Destroy(stream.native);
   const Lock lock(mutex_);
   open_.erase(&stream);
 }
 
-std::vector<DeviceStreams::Handle> DeviceStreams::OpenHandles() {
-  std::vector<Handle> handles;
+std::vector<DeviceStreams::Shared> DeviceStreams::OpenStreams() {
+  std::vector<Shared> streams;
   const Lock lock(mutex_);
-  handles.reserve(open_.size());
-  for (const auto& [state, weak] : open_) {
-    if (Handle handle = weak.lock()) handles.push_back(std::move(handle));
-  }
-  return handles;
+  streams.reserve(open_.size());
+  for (const auto& [state, stream] : open_) streams.push_back(stream);
+  return streams;
 }
 
 Result<ResolvedStream> DeviceStreams::Resolve(StreamState& stream, NativeStream handle) {
@@ -250,8 +243,8 @@ bool DeviceStreams::AnyCapturing() {
 }
 
 bool DeviceStreams::AnyOwnCapturing() {
-  for (const Handle& stream : OpenHandles()) {
-    if (stream->MayBeCapturing()) return true;
+  for (const Shared& stream : OpenStreams()) {
+    if (stream->IfCapturing([] {})) return true;
   }
   if (default_->MayBeCapturing()) return true;
   const Lock lock(mutex_);
@@ -286,9 +279,10 @@ void DeviceStreams::MarkUnscheduledWork(Points& points) {
 Result<void> DeviceStreams::Synchronize() {
   USMM_TRY(CheckDriver());
   // Only a capture that is certain refuses the wait. A guess would hide the driver's own errors.
-  for (const Handle& stream : OpenHandles()) {
-    if (!stream->MayBeCapturing()) continue;
-    if (const auto id = captures_->CaptureId(stream->native); id && id->has_value()) {
+  for (const Shared& stream : OpenStreams()) {
+    Result<std::optional<std::uint64_t>> id = std::nullopt;
+    stream->IfCapturing([&] { id = captures_->CaptureId(stream->native); });
+    if (id && id->has_value()) {
       return Error(ErrorCode::kInvalidArgument,
                    "waiting for the whole device would break the graph capture of a stream");
     }
@@ -312,7 +306,7 @@ Points DeviceStreams::KnownWork() {
 
 void DeviceStreams::ListOwnWork(Points& points) {
   if (default_->used) points.push_back(Now(default_->timeline));
-  for (const Handle& stream : OpenHandles()) {
+  for (const Shared& stream : OpenStreams()) {
     stream->used = true;
     if (stream->type == Type::kNative) points.push_back(Now(stream->timeline));
   }

@@ -75,7 +75,8 @@ class DeviceStreams final : public Timeline, public std::enable_shared_from_this
   Shared NewLazyStream(StreamState::Type type, std::unique_ptr<Fences> fences, NativeStream native);
   Handle Open(Shared stream, bool destroy_on_close);
   void Close(StreamState& stream, bool destroy);
-  std::vector<Handle> OpenHandles();
+  // Any of them may close at any moment.
+  std::vector<Shared> OpenStreams();
 
   Result<void> CheckOwnership(NativeStream stream);
   Result<Shared> FindBare(NativeStream handle);
@@ -98,7 +99,7 @@ class DeviceStreams final : public Timeline, public std::enable_shared_from_this
   const Shared borrowed_;
 
   Mutex mutex_;
-  absl::flat_hash_map<const StreamState*, std::weak_ptr<StreamState>> open_;
+  absl::flat_hash_map<const StreamState*, Shared> open_;
   absl::flat_hash_map<std::pair<KeyType, std::uint64_t>, Shared> bare_;
   absl::flat_hash_map<std::uint64_t, Capture> captures_by_id_;
   std::size_t sweep_at_ = 0;

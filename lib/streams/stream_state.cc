@@ -28,6 +28,16 @@ Result<void> StreamState::CheckTakesWork() const {
   return Error(ErrorCode::kUnsupported, "a stream made of callbacks cannot be given work");
 }
 
+bool StreamState::IfCapturing(absl::FunctionRef<void()> action) const {
+  if (captures == nullptr || native == nullptr) return false;
+  bool capturing = false;
+  static_cast<LazyTimeline&>(*timeline).IfOpen([&] {
+    capturing = MayBeCapturing();
+    if (capturing) action();
+  });
+  return capturing;
+}
+
 Result<Point> ResolvedStream::Mark() const {
   if (state->is_bare()) {
     if (off_limits) return state->device.WholeDevice();

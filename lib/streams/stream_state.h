@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/functional/function_ref.h"
 #include "lib/base/relaxed.h"
 #include "lib/streams/timeline.h"
 
@@ -33,6 +34,9 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
               NativeStream stream = nullptr, Captures* capture_queries = nullptr);
 
   bool MayBeCapturing() const { return captures != nullptr && captures->MayBeCapturing(native); }
+  // The same for a caller who has no Stream, so that its owner may close it and destroy the native
+  // one at any moment. If the answer is yes, `action` runs before that can happen.
+  bool IfCapturing(absl::FunctionRef<void()> action) const;
   // Whether later work on this stream runs after all earlier work, so that it may reuse its frees.
   bool in_order() const { return type != Type::kAnonymous; }
   // Whether its handle may be dead without usmm having been told.
@@ -50,8 +54,6 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   const std::uint64_t serial;  // Never 0, and never repeats.
   DeviceStreams& device;       // Valid while a caller holds the stream.
   const std::shared_ptr<Timeline> timeline;
-  // Locking this keeps a Stream open. Empty for streams that are not closed through a handle.
-  std::weak_ptr<StreamState> handle;
 
   Relaxed<bool> used = false;  // Some memory may depend on the timeline.
   Relaxed<bool> closed = false;

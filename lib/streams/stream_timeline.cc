@@ -59,9 +59,19 @@ Result<void> LazyTimeline::Synchronize() {
   return {};
 }
 
-void LazyTimeline::Close(std::optional<Point> fallback) {
+void LazyTimeline::IfOpen(absl::FunctionRef<void()> action) {
   if (IsGone(*backend_)) return;
   const Lock lock(mutex_);
+  if (!closed_) action();
+}
+
+void LazyTimeline::Close(std::optional<Point> fallback, bool used) {
+  if (IsGone(*backend_)) return;
+  const Lock lock(mutex_);
+  if (!used) {
+    closed_ = true;
+    return MarkPassed(kForever);
+  }
   // Worth a second try, since the fallback holds memory until someone waits for the whole device.
   for (int tries = 0; tries < 2 && !closed_; ++tries) closed_ = Record(/*last=*/true);
   if (!std::exchange(closed_, true)) fallback_ = std::move(fallback);

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "lib/base/mutex.h"
 #include "lib/streams/fences.h"
 #include "lib/streams/timeline.h"
@@ -55,8 +56,10 @@ class LazyTimeline final : public FencedTimeline {
 
   Result<void> Synchronize();
   // Records a last fence, and never touches the stream again. If that cannot be done, all ticks
-  // pass with `fallback`.
-  void Close(std::optional<Point> fallback);
+  // pass with `fallback`. A stream that no memory has `used` needs no fence.
+  void Close(std::optional<Point> fallback, bool used);
+  // Runs `action` unless the stream has closed, and keeps it from closing meanwhile.
+  void IfOpen(absl::FunctionRef<void()> action);
 
  private:
   void Cover(Tick tick) override;

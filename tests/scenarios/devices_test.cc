@@ -1,4 +1,5 @@
 // Several devices, and contexts, streams, pools and memory that the application made itself.
+#include <future>
 #include <thread>
 
 #include "tests/scenarios/scenario.h"
@@ -167,6 +168,22 @@ TEST_F(Foreign, AnAdoptedStreamOutlivesItsWrapper) {
   sim::DestroyStream(native);
   device().pool(Kind::kDevice).Trim().value();
   Free(*device().pool(Kind::kDevice).Allocate(kGiB)).value();
+}
+
+TEST_F(Foreign, AnAdoptedStreamMayDieWhileAnotherThreadLooksAtIt) {
+  if (!device().info().abilities.graph_capture) GTEST_SKIP() << "there is nothing to look for";
+  NativeStream native = sim::CreateStream();
+  std::optional<Stream> adopted = *device().AdoptStream(native);
+  sim::Gate gate = sim::Block(sim::Call::kQueryCapture);
+  const std::jthread looker([&] { device().Synchronize().value(); });
+  gate.AwaitArrival();
+  std::future<void> owner = std::async(std::launch::async, [&] {
+    adopted.reset();
+    sim::DestroyStream(native);
+  });
+  // The owner has to be held up, so this only gives it the chance to go wrong.
+  owner.wait_for(std::chrono::milliseconds(20));
+  gate.Open();
 }
 
 TEST_F(Foreign, AnAdoptedPoolIsCheckedCountedAndLeftAlive) {
