@@ -64,9 +64,11 @@ Arena::Arena(Backend& backend, const Options& options)
       annotations_(options.checker),
       unit_(options.unit),
       padding_(options.padding),
+      supply_mutex_(backend.survives_fork_and_exit()),
       heap_mutex_(backend.survives_fork_and_exit()),
       heap_(
-          backend, options.heap, [this](Range memory) { annotations_.Acquired(memory); },
+          backend, options.heap, heap_mutex_,
+          [this](Range memory) { annotations_.Acquired(memory); },
           [this](Range memory) {
             annotations_.Releasing(memory);
             (void)OwnerMap::Set(memory.Granules(), nullptr);
@@ -97,9 +99,17 @@ Result<Address> Arena::Place(const Request& request) {
     if (block == 0 && lane->Collect()) block = lane->Allocate(this, request);
     if (block != 0) return block;
   }
+  std::unique_lock supply(supply_mutex_, std::try_to_lock);
+  if (!supply) {
+    std::unique_lock lock(heap_mutex_);
+    Result<Address> block = Refill(lanes_.Open(request.stream_state()), request);
+    if (IsSettled(block)) return block;
+    lock.unlock();
+    supply.lock();
+  }
   const Lock lock(heap_mutex_);
   if (lanes_.rows().size() >= retire_at_) RetireSpentLanes();
-  return Refill(lanes_.Open(request.stream_state()), request);
+  return RefillOrGrow(lanes_.Open(request.stream_state()), request);
 }
 
 Result<Address> Arena::Refill(Row& row, const Request& request) {
@@ -117,7 +127,13 @@ Result<Address> Arena::Refill(Row& row, const Request& request) {
   if (request.bytes > SizeCache::kLargest) lane.DrainCache();
 
   Result<Address> block = Borrow(lane, request);
-  if (!IsSettled(block)) block = BorrowSurplus(lane, request);
+  return IsSettled(block) ? block : BorrowSurplus(lane, request);
+}
+
+Result<Address> Arena::RefillOrGrow(Row& row, const Request& request) {
+  Lane& lane = *row.lane;
+  const bool first = request.attempt == Request::Attempt::kFirst;
+  Result<Address> block = Refill(row, request);
   if (!IsSettled(block) && first) {
     // Streams that hand memory around leave the heap in more pieces than one stream would.
     const bool in_pieces =
@@ -320,11 +336,13 @@ void Arena::OnDeviceIdle() {
 }
 
 Result<void> Arena::Reserve(std::size_t bytes) {
+  const Lock supply(supply_mutex_);
   const Lock lock(heap_mutex_);
   return heap_.Grow({bytes, unit_, {}}, limit_, /*tight=*/false);
 }
 
 Result<std::size_t> Arena::Trim(std::size_t bytes_to_keep, bool may_wait) {
+  const Lock supply(supply_mutex_);
   const Lock lock(heap_mutex_);
   if (heap_.reserved_bytes() <= bytes_to_keep) return std::size_t{0};
   RecallAll();
@@ -343,6 +361,7 @@ void Arena::Close() {
 }
 
 bool Arena::SetLimit(std::size_t bytes) {
+  const Lock supply(supply_mutex_);
   const Lock lock(heap_mutex_);
   if (heap_.reserved_bytes() > bytes) return false;
   limit_ = bytes;
@@ -350,6 +369,7 @@ bool Arena::SetLimit(std::size_t bytes) {
 }
 
 Result<void> Arena::SetPeerAccess(const std::shared_ptr<Backend>& peer, bool allowed) {
+  const Lock supply(supply_mutex_);
   const Lock lock(heap_mutex_);
   return heap_.SetPeerAccess(peer, allowed);
 }

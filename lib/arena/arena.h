@@ -4,8 +4,10 @@
 // the lane's own pending frees, the heap's idle memory, other lanes' surplus, growth, and at last
 // every lane's free memory with idle pages moved to where the request needs them.
 //
-// Lock order: heap mutex, lane table's mutex, one lane's lock, ledger's mutex. Timelines are polled
-// under the heap mutex or under none.
+// Lock order: supply mutex, heap mutex, lane table's mutex, one lane's lock, ledger's mutex.
+// Timelines are polled under the heap mutex or under none. Memory comes from the driver and goes
+// back under the supply mutex alone, so a thread that is stuck there holds up no miss that the
+// pool's own memory can serve.
 #ifndef USMM_LIB_ARENA_ARENA_H_
 #define USMM_LIB_ARENA_ARENA_H_
 
@@ -73,6 +75,8 @@ class Arena final : public Allocator {
 
   // All of these need heap_mutex_. Those that return an address return 0 if nothing fits.
   Result<Address> Refill(Row& row, const Request& request);
+  // Needs supply_mutex_ too, as does all that grows the heap, shrinks it or retires lanes.
+  Result<Address> RefillOrGrow(Row& row, const Request& request);
   Result<Address> Borrow(Lane& lane, const Request& request);
   Result<Address> BorrowSurplus(Lane& lane, const Request& request);
   Result<Address> GrowAndBorrow(Lane& lane, const Request& request, bool tight);
@@ -93,6 +97,7 @@ class Arena final : public Allocator {
   const std::size_t unit_;
   const std::size_t padding_;
 
+  Mutex supply_mutex_;
   Mutex heap_mutex_;
   Heap heap_;
   std::size_t limit_;

@@ -1,5 +1,8 @@
 // Owns an arena's addresses and the memory behind them, and lends both in whole granules. It knows
-// nothing of streams: what is returned to it must be idle. Not thread-safe, but for the counters.
+// nothing of streams: what is returned to it must be idle.
+//
+// All but the counters needs the owner's mutex. Grow and Release let go of it while the driver
+// works, so the owner has to keep them, and SetPeerAccess, from running beside each other.
 #ifndef USMM_LIB_BACKING_HEAP_H_
 #define USMM_LIB_BACKING_HEAP_H_
 
@@ -24,8 +27,8 @@ class Heap {
     std::size_t capacity = 0;  // The most that the device could ever give.
   };
 
-  Heap(Backend& backend, const Options& options, std::function<void(Range)> on_acquire,
-       std::function<void(Range)> on_release);
+  Heap(Backend& backend, const Options& options, Mutex& mutex,
+       std::function<void(Range)> on_acquire, std::function<void(Range)> on_release);
 
   // Idle memory that meets the need, and up to `wanted` bytes in all if they lie beside it.
   std::optional<Extent> Lend(const Need& need, std::size_t wanted);

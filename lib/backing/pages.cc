@@ -58,11 +58,14 @@ Result<void> Pages::Grow(const Need& need, const Allowance& allowance) {
   for (Address begin = plan->begin; begin < plan->end; begin += page_size) {
     Result<void> mapped = MapPage({begin, std::min(begin + page_size, plan->end)});
     if (mapped) continue;
+    if (begin > plan->begin) stock_.idle.Insert({plan->begin, begin});
     // A page that will not unmap stays in the stock, where a later trim finds it.
     for (Address undo = plan->begin; undo < begin; undo += page_size) (void)UnmapPage(undo);
     mapped_since_look_ = kUnlimited;
     return mapped;
   }
+  // All at once, so that no other thread takes the first pages while the last are mapped.
+  stock_.idle.Insert(*plan);
   mapped_since_look_ += plan->size();
   return {};
 }
@@ -122,7 +125,8 @@ std::size_t Pages::ChoosePageSize(std::size_t bytes, const Allowance& allowance)
 
 Result<void> Pages::MapPage(Range range) {
   void* address = ToPointer(range.begin);
-  USMM_ASSIGN(const PageMapper::Page token, mapper_.Map(address, range.size()));
+  USMM_ASSIGN(const PageMapper::Page token,
+              stock_.Unlocked([&] { return mapper_.Map(address, range.size()); }));
   for (const std::shared_ptr<Backend>& peer : peers_) {
     if (Result<void> opened = mapper_.SetPeerAccess(address, range.size(), *peer, true); !opened) {
       (void)mapper_.Unmap(address, range.size(), token);
@@ -132,7 +136,6 @@ Result<void> Pages::MapPage(Range range) {
   pages_[range.begin] = {range.end, token};
   mapped_bytes_ += range.size();
   unmapped_.Erase(range);
-  stock_.idle.Insert(range);
   stock_.on_acquire(range);
   return {};
 }
@@ -140,11 +143,12 @@ Result<void> Pages::MapPage(Range range) {
 Result<void> Pages::UnmapPage(Address begin) {
   const auto page = pages_.find(begin);
   const Range range = {begin, page->second.end};
+  if (stock_.idle.Around(begin).end < range.end)
+    return {};  // Lent out during an earlier unmapping.
   USMM_TRY(stock_.Release(
       range, [&] { return mapper_.Unmap(ToPointer(begin), range.size(), page->second.token); }));
   pages_.erase(page);
   mapped_bytes_ -= range.size();
-  stock_.idle.Erase(range);
   unmapped_.Insert(range);
   return {};
 }

@@ -24,7 +24,7 @@ Result<void> Slabs::Grow(const Need& need, const Allowance& allowance) {
                                 : std::min(AlignUp(std::max(least, step), kSmallestSlab),
                                            AlignDown(allowance.room(), kGranule));
 
-  USMM_ASSIGN(void* base, memory_.Allocate(bytes));
+  USMM_ASSIGN(void* base, stock_.Unlocked([&] { return memory_.Allocate(bytes); }));
   const Range slab = {ToAddress(base), ToAddress(base) + bytes};
   const Range usable = slab.Granules();
   slabs_[slab.begin] = slab.end;
@@ -52,10 +52,7 @@ Result<void> Slabs::Release(std::size_t bytes) {
     }
     USMM_TRY(
         stock_.Release(slab, [&] { return memory_.Free(ToPointer(slab.begin), slab.size()); }));
-    if (!usable.empty()) {
-      stock_.idle.Erase(usable);
-      stock_.idle.RemoveRegion(usable);
-    }
+    if (!usable.empty()) stock_.idle.RemoveRegion(usable);
     reserved_bytes_ -= slab.size();
     it = slabs_.erase(it);
   }

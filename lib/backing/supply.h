@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <functional>
 
+#include "absl/cleanup/cleanup.h"
+#include "lib/base/mutex.h"
 #include "lib/base/range.h"
 #include "lib/placement/range_set.h"
 #include "usmm/backend.h"
@@ -42,16 +44,31 @@ struct Stock {
   std::function<void(Range)> on_acquire;
   std::function<void(Range)> on_release;
 
+  Mutex& mutex;  // Guards `idle`.
+
+  // Other threads lend and return idle memory while the driver works.
   template <typename DriverCall>
-  Result<void> Release(Range range, DriverCall give_back) const {
+  auto Unlocked(DriverCall call) {
+    mutex.unlock();
+    const absl::Cleanup relock = [this] { mutex.lock(); };
+    return call();
+  }
+
+  // Gives back a page or slab whose granules are all idle.
+  template <typename DriverCall>
+  Result<void> Release(Range range, DriverCall give_back) {
+    const Range usable = range.Granules();
+    if (!usable.empty()) idle.Erase(usable);
     on_release(range);
-    Result<void> given = give_back();
-    if (!given) on_acquire(range);
+    Result<void> given = Unlocked(give_back);
+    if (given) return given;
+    on_acquire(range);
+    if (!usable.empty()) idle.Insert(usable);
     return given;
   }
 };
 
-// Puts memory into a Stock and takes it out again. Not thread-safe.
+// Puts memory into a Stock and takes it out again. One call at a time, with the stock's mutex held.
 class Supply : public Interface {
  public:
   // Adds idle memory so that the need can be met. A failure changes nothing.

@@ -167,6 +167,32 @@ TEST_P(Reuse, APlainFreeCoversAStreamThatUsmmHasNeverSeen) {
   sim::DestroyStream(unseen);
 }
 
+TEST_P(ArenaReuse, HitsGoOnWhileAThreadIsStuckInTheDriver) {
+  const Pool pool = NewPool();
+  const Stream stream = NewStream();
+  const auto hits = [&] {
+    for (int i = 0; i < 100; ++i) {
+      UseABlock(pool, stream, kKiB);
+      FreeIdle(*pool.Allocate(kKiB)).value();
+    }
+  };
+  hits();
+  const sim::Call grow = variant().pages() ? sim::Call::kCreatePage : sim::Call::kAllocate;
+  const sim::Call shrink = variant().pages() ? sim::Call::kUnmap : sim::Call::kFree;
+  for (const sim::Call call : {grow, sim::Call::kSynchronizeContext, shrink}) {
+    std::jthread stuck;
+    const sim::Gate gate = sim::Block(call);
+    stuck = std::jthread([&, other = NewStream()] {
+      Free(*pool.AllocateAsync(kGiB, other)).value();
+      device().Synchronize().value();
+      pool.Trim(kGiB / 2).value();
+    });
+    gate.AwaitArrival();
+    hits();
+  }
+  EXPECT_EQ(pool.stats().live_bytes, 0);
+}
+
 TEST_P(ArenaReuse, HitsGoOnWhileAStreamNeverFinishes) {
   const Pool pool = NewPool();
   const Stream stalled = NewStream();
