@@ -67,7 +67,8 @@ class Worker {
     const usmm::Result<void*> block = pool_.AllocateAsync(bytes, stream_);
     if (block.code() == usmm::ErrorCode::kOutOfMemory) {
       ++exchange_.refusals;
-      Consume(0);
+      // Making way for only one block would let tiny ones take over the pool.
+      while (Consume(kCap / 2)) continue;
       return;
     }
     const Parcel parcel = {block.value(), bytes, static_cast<unsigned char>(random_()), &stream_};
