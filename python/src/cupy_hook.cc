@@ -30,14 +30,13 @@ class CupyAllocator {
         get_device_(runtime_.attr("getDevice")),
         get_current_stream_(cuda.attr("get_current_stream")),
         stream_type_(cuda.attr("Stream")),
-        memory_pointer_(cuda.attr("MemoryPointer")),
         out_of_memory_error_(cuda.attr("memory").attr("OutOfMemoryError")),
-        memory_type_(cuda.attr("BaseMemory")) {}
+        memory_type_(cuda) {}
 
   nb::object Allocate(std::size_t bytes) {
     std::shared_ptr<const CupyLane> lane = CurrentLane();
     void* const block = bytes == 0 ? nullptr : AllocateOn(*lane, bytes);
-    return memory_pointer_(memory_type_.Own(block, bytes, std::move(lane)), zero_);
+    return memory_type_.Own(block, bytes, std::move(lane));
   }
 
  private:
@@ -100,7 +99,7 @@ class CupyAllocator {
   }
 
   const nb::object open_device_, runtime_, get_device_, get_current_stream_, stream_type_;
-  const nb::object memory_pointer_, out_of_memory_error_;
+  const nb::object out_of_memory_error_;
   const nb::object zero_ = nb::int_(0);
   const CupyMemoryType memory_type_;
   nb::object only_device_;  // Set if the process has one device, which spares a call.

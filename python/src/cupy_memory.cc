@@ -1,5 +1,6 @@
-// cupy.cuda.UnownedMemory with an owner would do the same, but those two objects cost more than all
-// the rest of a request.
+// The constructors of cupy.cuda.UnownedMemory and MemoryPointer would do the same, but they cost
+// more than all the rest of a request. So the fields are set directly, once their places are
+// checked.
 #include "python/src/cupy_memory.h"
 
 #include <array>
@@ -16,6 +17,14 @@ struct BaseMemory {
   void* ptr;
   std::size_t size;
   int device_id;
+};
+
+struct MemoryPointer {
+  PyObject head;
+  void* vtable;
+  void* ptr;
+  int device_id;
+  PyObject* mem;
 };
 
 struct Memory {
@@ -58,22 +67,32 @@ void Deallocate(PyObject* object) noexcept {
   PyObject_Free(object);
 }
 
-bool HasExpectedLayout(nb::handle base_memory) {
-  if (nb::cast<std::size_t>(base_memory.attr("__basicsize__")) != sizeof(BaseMemory)) return false;
-  const nb::object probe = base_memory();
-  probe.attr("ptr") = 1;
-  probe.attr("size") = 2;
-  probe.attr("device_id") = 3;
-  const auto& fields = *reinterpret_cast<const BaseMemory*>(probe.ptr());
-  return fields.ptr == reinterpret_cast<void*>(1) && fields.size == 2 && fields.device_id == 3;
+bool HaveExpectedLayout(nb::handle base_type, nb::handle pointer_type) {
+  if (nb::cast<std::size_t>(base_type.attr("__basicsize__")) != sizeof(BaseMemory) ||
+      nb::cast<std::size_t>(pointer_type.attr("__basicsize__")) != sizeof(MemoryPointer)) {
+    return false;
+  }
+  const nb::object base_probe = base_type();
+  base_probe.attr("ptr") = 1;
+  base_probe.attr("size") = 2;
+  base_probe.attr("device_id") = 3;
+  const nb::object pointer_probe = pointer_type(base_probe, 0);
+  const auto& base = *reinterpret_cast<const BaseMemory*>(base_probe.ptr());
+  const auto& pointer = *reinterpret_cast<const MemoryPointer*>(pointer_probe.ptr());
+  return base.ptr == reinterpret_cast<void*>(1) && base.size == 2 && base.device_id == 3 &&
+         pointer.ptr == base.ptr && pointer.device_id == 3 && pointer.mem == base_probe.ptr();
 }
+
+PyTypeObject* AsType(nb::handle type) { return reinterpret_cast<PyTypeObject*>(type.ptr()); }
 
 }  // namespace
 
-CupyMemoryType::CupyMemoryType(nb::handle base_memory) {
-  if (!HasExpectedLayout(base_memory)) {
-    throw std::runtime_error("this version of CuPy is not supported: its BaseMemory has changed");
+CupyMemoryType::CupyMemoryType(nb::handle cuda) : pointer_type_(cuda.attr("MemoryPointer")) {
+  const nb::object base_memory = cuda.attr("BaseMemory");
+  if (!HaveExpectedLayout(base_memory, pointer_type_)) {
+    throw std::runtime_error("this version of CuPy is not supported: its memory classes differ");
   }
+  new_pointer_ = reinterpret_cast<newfunc>(PyType_GetSlot(AsType(pointer_type_), Py_tp_new));
   std::array<PyType_Slot, 2> slots = {{{Py_tp_dealloc, reinterpret_cast<void*>(Deallocate)}, {}}};
   PyType_Spec spec = {"usmm.cupy.Memory", sizeof(Memory), 0,
                       Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots.data()};
@@ -83,7 +102,8 @@ CupyMemoryType::CupyMemoryType(nb::handle base_memory) {
 
 nb::object CupyMemoryType::Own(void* block, std::size_t bytes,
                                std::shared_ptr<const CupyLane> lane) const {
-  Memory* const memory = PyObject_New(Memory, reinterpret_cast<PyTypeObject*>(type_.ptr()));
+  nb::object result = nb::steal(new_pointer_(AsType(pointer_type_), no_arguments_.ptr(), nullptr));
+  Memory* const memory = result.is_valid() ? PyObject_New(Memory, AsType(type_)) : nullptr;
   if (memory == nullptr) {
     static_cast<void>(FreeAsync(block, lane->stream()));
     throw nb::python_error();
@@ -93,7 +113,12 @@ nb::object CupyMemoryType::Own(void* block, std::size_t bytes,
   memory->base.device_id = lane->ordinal;
   memory->thread = lane->adopted ? 0 : ThisThread();
   std::construct_at(&memory->lane, std::move(lane));
-  return nb::steal(&memory->base.head);
+
+  auto& pointer = *reinterpret_cast<MemoryPointer*>(result.ptr());
+  pointer.ptr = block;
+  pointer.device_id = memory->base.device_id;
+  Py_XDECREF(std::exchange(pointer.mem, &memory->base.head));
+  return result;
 }
 
 }  // namespace usmm::python

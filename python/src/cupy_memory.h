@@ -35,14 +35,17 @@ struct CupyLane {
 // All its calls need the GIL.
 class CupyMemoryType {
  public:
-  // Throws if BaseMemory is not laid out as expected.
-  explicit CupyMemoryType(nanobind::handle base_memory);
+  // Throws if the classes of `cuda`, the module cupy.cuda, are not laid out as expected.
+  explicit CupyMemoryType(nanobind::handle cuda);
 
-  // The result frees `block`, which may be null, when it dies.
+  // Returns a MemoryPointer to `block`, which may be null. The block is freed with its last one.
   nanobind::object Own(void* block, std::size_t bytes, std::shared_ptr<const CupyLane> lane) const;
 
  private:
   nanobind::object type_;
+  nanobind::object pointer_type_;
+  newfunc new_pointer_;
+  nanobind::tuple no_arguments_;
 };
 
 }  // namespace usmm::python

@@ -35,7 +35,10 @@ def test_a_block_lives_as_long_as_its_memory(hook):
     assert (memory.mem.ptr, memory.mem.size, memory.device_id) == (memory.ptr, 1000, 0)
     assert hook.allocate(0).ptr == 0
     assert usmm.stats("cpu").live_bytes == before + 1000
+    inside = memory + 10
     del memory
+    assert usmm.stats("cpu").live_bytes == before + 1000
+    del inside
     assert usmm.stats("cpu").live_bytes == before
 
 

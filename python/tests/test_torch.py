@@ -4,6 +4,7 @@ import ctypes
 import gc
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import train
@@ -166,6 +167,51 @@ def test_the_memory_of_dead_graphs_comes_back(torch):
         reserved.append(torch.cuda.memory_reserved())
         del graph, y
     assert max(reserved) <= reserved[0] + 256 * MIB
+
+
+def test_graphed_callables_that_name_one_pool(torch):
+    layers = [torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.GELU()).cuda() for _ in "ab"]
+    x = torch.randn(8, 64, device="cuda", requires_grad=True)
+    (expected,) = torch.autograd.grad(layers[1](layers[0](x)).sum(), x)
+    samples = tuple((torch.randn_like(x).requires_grad_(),) for _ in layers)
+    first, second = torch.cuda.make_graphed_callables(tuple(layers), samples)
+    for _ in range(3):
+        (got,) = torch.autograd.grad(second(first(x)).sum(), x)
+        torch.testing.assert_close(got, expected)
+
+
+def test_threads_free_each_others_tensors(torch):
+    def make(value):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            tensor = full(torch, value % 200, 1000 + 5003 * value) + 1
+            torch.cuda.current_stream().synchronize()
+        return tensor
+
+    with ThreadPoolExecutor(8) as threads:
+        for value, tensor in enumerate(threads.map(make, range(500))):
+            assert tensor.unique().tolist() == [value % 200 + 1]
+
+
+@pytest.mark.parametrize("setting", ["USMM_STRATEGY=driver", "USMM_BACKING=slabs", "USMM_GUARD=1"])
+def test_training_under_other_settings(torch, setting, monkeypatch):
+    monkeypatch.setenv(*setting.split("="))
+    with train.worker("usmm") as worker:
+        losses = worker.submit(train.train, TINY, 20).result().losses
+    assert losses[-1] < losses[0]
+
+
+def test_guard_mode_reports_an_overrun(torch, python):
+    program = """
+import ctypes, torch, usmm
+usmm.torch.install()
+x = torch.ones(100, dtype=torch.uint8, device="cuda")
+ctypes.CDLL("libcuda.so.1").cuMemsetD8_v2(ctypes.c_void_p(x.data_ptr()), 0, ctypes.c_size_t(101))
+torch.cuda.synchronize()
+del x
+torch.ones(1, device="cuda")
+"""
+    done = python("-c", program, status=1, env={**os.environ, "USMM_GUARD": "1"})
+    assert "written past its end" in done.stderr
 
 
 def test_compile(torch):
