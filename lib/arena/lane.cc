@@ -157,6 +157,7 @@ Block Lane::Locate(Address address) {
   if (entry == nullptr) return block;
   block.range = {entry->address(), entry->address() + blocks_->SizeOf(*entry)};
   block.pool = arena_.get()->pool();
+  if (shared_stream_ != nullptr) block.capture = shared_stream_->capture;
   if ((entry->key & Blocks::kMarked) != 0) block.uses = uses_.at(entry->address());
   return block;
 }

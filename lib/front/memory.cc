@@ -70,19 +70,14 @@ Result<void> RecordUse(const void* address, StreamRef stream) {
   if (internal::IsGone(block.device->backend())) return {};
 
   USMM_ASSIGN(const internal::ResolvedStream resolved, Access::Resolve(stream));
-  USMM_ASSIGN(const internal::Point used_until, resolved.Mark());
+  USMM_TRY(resolved.Mark());
   internal::Allocator& allocator = block.pool->allocator();
-  // A bare handle that cannot be fenced now never can be, so its whole device stands in for it.
-  if (used_until.timeline != resolved.state->timeline) {
-    return allocator.AddUse(
-        base, std::make_shared<internal::StreamState>(internal::StreamState::Type::kAnonymous,
-                                                      resolved.state->device, used_until.timeline));
-  }
-  // A Stream can go on using the block after its capture has ended.
-  if (internal::StreamState& real = Access::Unwrap(stream);
-      real.timeline != nullptr && &real != resolved.state) {
-    USMM_TRY(allocator.AddUse(base, real.shared_from_this()));
-  }
+  // A Stream can also go on using the block after its capture has ended.
+  std::shared_ptr<internal::StreamState> real = resolved.named != nullptr
+                                                    ? resolved.named->shared_from_this()
+                                                    : resolved.UnmarkedWork(block.capture);
+  if (real != nullptr && real.get() != resolved.state)
+    USMM_TRY(allocator.AddUse(base, std::move(real)));
   return allocator.AddUse(base, resolved.state->shared_from_this());
 }
 

@@ -126,6 +126,10 @@ Result<void> PoolState::Free(const Block& block, const ResolvedStream* stream, b
   if (plain) device_->MarkAllWork(kind_, disposal.after);
   if (!idle && !block.uses.empty()) USMM_TRY(MarkUses(block.uses, stream, disposal.after));
 
+  if (const auto unmarked = stream != nullptr ? stream->UnmarkedWork(block.capture) : nullptr) {
+    disposal.after.push_back(Now(unmarked->timeline));
+  }
+
   // The observers hear first, because the address can be someone else's as soon as it is free.
   void* base = ToPointer(block.range.begin);
   const std::size_t bytes = block.range.size();

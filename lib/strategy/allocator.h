@@ -47,6 +47,7 @@ struct Block {
   Range range;  // As requested. This and the rest are set for a live block only.
   std::shared_ptr<PoolState> pool;
   Uses uses;
+  std::uint64_t capture = 0;  // The StreamState::capture of the stream that allocated it.
 };
 
 // Thread-safe.

@@ -108,7 +108,8 @@ Block BlockRegistry::Locate(Address address) {
   const Record* record = Around(address);
   if (record == nullptr) return {};
   if (!record->block.Contains(address)) return {Block::State::kFreed, {}, nullptr, {}};
-  return {Block::State::kLive, record->block, record->tally->allocator->pool(), record->uses};
+  return {Block::State::kLive, record->block, record->tally->allocator->pool(), record->uses,
+          record->stream != nullptr ? record->stream->capture : 0};
 }
 
 Range BlockRegistry::AllocationOf(Address block) {

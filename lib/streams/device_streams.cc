@@ -140,6 +140,7 @@ Result<ResolvedStream> DeviceStreams::Resolve(StreamState& stream, NativeStream 
   }
   StreamState& real = *resolved.state;
   if (!real.used) real.used = true;
+  if (!real.is_bare()) resolved.named = &real;
 
   const bool may_be_capturing = captures_ != nullptr && real.type != Type::kCallbacks &&
                                 captures_->MayBeCapturing(resolved.handle);
@@ -208,6 +209,8 @@ Result<DeviceStreams::Shared> DeviceStreams::FindCapture(std::uint64_t id,
   if (stream == nullptr) {
     stream = std::make_shared<StreamState>(Type::kCapture, *this,
                                            std::make_shared<GraphTimeline>(capture.released));
+    if (capture.number == 0) capture.number = stream->serial;
+    stream->capture = capture.number;
   }
   return stream;
 }

@@ -70,6 +70,7 @@ class DeviceStreams final : public Timeline, public std::enable_shared_from_this
   struct Capture {
     std::shared_ptr<std::atomic<bool>> released;
     absl::flat_hash_map<std::uint64_t, Shared> streams;  // By the serial of the real stream.
+    std::uint64_t number = 0;                            // For StreamState::capture.
   };
 
   Shared NewLazyStream(StreamState::Type type, std::unique_ptr<Fences> fences, NativeStream native);

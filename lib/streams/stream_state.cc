@@ -38,6 +38,14 @@ bool StreamState::IfCapturing(absl::FunctionRef<void()> action) const {
   return capturing;
 }
 
+std::shared_ptr<StreamState> ResolvedStream::UnmarkedWork(std::uint64_t capture) const {
+  if (!off_limits && (state->capture == 0 || state->capture == capture)) return nullptr;
+  if (named != nullptr) return named->shared_from_this();
+  // A bare handle that cannot be fenced now never can be, so its whole device stands in for it.
+  return std::make_shared<StreamState>(StreamState::Type::kAnonymous, state->device,
+                                       state->device.WholeDevice().timeline);
+}
+
 Result<Point> ResolvedStream::Mark() const {
   if (state->is_bare()) {
     if (off_limits) return state->device.WholeDevice();

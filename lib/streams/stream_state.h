@@ -55,6 +55,9 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   DeviceStreams& device;       // Valid while a caller holds the stream.
   const std::shared_ptr<Timeline> timeline;
 
+  // For kCapture, a number that all streams of the capture share. Else 0.
+  std::uint64_t capture = 0;
+
   Relaxed<bool> used = false;  // Some memory may depend on the timeline.
   Relaxed<bool> closed = false;
 };
@@ -67,6 +70,7 @@ struct ResolvedStream {
   // The stream is in no usable capture, yet a driver call on it could break one.
   bool off_limits = false;
   std::shared_ptr<StreamState> keep_alive;
+  StreamState* named = nullptr;  // The Stream that the caller passed. Null for a bare handle.
 
   // Whether the driver can be given work for it that runs now, not in a graph.
   bool takes_work_now() const {
@@ -75,6 +79,9 @@ struct ResolvedStream {
   }
   // The end of the stream's work so far. With a bare handle, this records a fence.
   Result<Point> Mark() const;
+  // What stands for the stream's work that Mark cannot cover, or null: a block from outside the
+  // stream's capture may be in use by work from before it. `capture` is the block's own.
+  std::shared_ptr<StreamState> UnmarkedWork(std::uint64_t capture) const;
 };
 
 // The further streams that use a block.

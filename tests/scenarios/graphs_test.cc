@@ -152,6 +152,23 @@ TEST_P(Graphs, FreshBlocksSurviveReplaysOfAGraphWithTemporaries) {
   ExpectGraphMemoryBack();
 }
 
+TEST_P(MortalGraphs, AFreeInACaptureAlsoWaitsForTheWorkBeforeTheCapture) {
+  const Pool pool = NewPool();
+  const Stream owner = NewStream();
+  const Stream user = NewStream();
+  for (const StreamRef freeing : {StreamRef(user), device().Borrow(user.native())}) {
+    void* block = *pool.AllocateAsync(kBytes, owner);
+    user.WaitFor(owner).value();
+    const sim::Gate stall = sim::Stall(user.native());
+    sim::Write(user.native(), block, kBytes);
+    sim::BeginCapture(user.native());
+    FreeAsync(block, freeing).value();
+    sim::DestroyGraph(Finish(user.native()));
+    for (int i = 1; i < 4; ++i) Scratch(pool, owner, owner.native(), i * kBytes);
+    pool.Trim().value();
+  }
+}
+
 TEST_P(MortalGraphs, ACaptureReusesItsOwnTemporaries) {
   const Pool pool = NewPool();
   const Stream stream = NewStream();

@@ -179,7 +179,10 @@ void SetPoolAccess(Handle handle, int device, bool allowed) {
   pool->access = (pool->access & ~(DeviceSet{1} << device)) | DeviceSet{allowed} << device;
 }
 
-void TrimPool(Handle pool, std::size_t bytes_to_keep) { Shrink(*FindPool(pool), bytes_to_keep); }
+void TrimPool(Handle pool, std::size_t bytes_to_keep) {
+  ForbidUnsafeCall();
+  Shrink(*FindPool(pool), bytes_to_keep);
+}
 
 void* PoolAllocate(Handle handle, std::size_t bytes, Handle stream_handle) {
   const std::shared_ptr<Pool> pool = FindPool(handle);
