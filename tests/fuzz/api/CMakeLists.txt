@@ -1,0 +1,12 @@
+add_executable(usmm_fuzz_api actor.cc actor_streams.cc main.cc world.cc)
+target_compile_options(usmm_fuzz_api PRIVATE -O2)
+target_link_libraries(usmm_fuzz_api PRIVATE
+  usmm::usmm usmm_sim absl::btree absl::flags absl::flags_parse)
+set_target_properties(usmm_fuzz_api PROPERTIES UNITY_BUILD ON)
+usmm_add_sim_test(fuzz_api COMMAND usmm_fuzz_api --episodes=100)
+usmm_add_sim_test(fuzz_api_immortal_graphs DRIVERS cuda-10.2 cuda-11.2 hip-5.7
+  COMMAND usmm_fuzz_api --episodes=30 --immortal_graphs)
+
+# The fuzzer has to notice when the waits that usmm asks for do not happen.
+usmm_add_sim_test(fuzz_api_finds_a_dropped_wait DRIVERS cuda-13.0 hip-7.1
+  FINDS "is not ordered after" COMMAND usmm_fuzz_api --drop_waits)

@@ -1,0 +1,123 @@
+// One thread of a random but correct program. It keeps the caller's side of the stream contract and
+// no more, so every race that the checker finds is usmm's.
+#ifndef USMM_TESTS_FUZZ_API_ACTOR_H_
+#define USMM_TESTS_FUZZ_API_ACTOR_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "tests/fuzz/api/world.h"
+
+namespace usmm::fuzz {
+
+class Actor {
+ public:
+  // Made, run and destroyed on one thread.
+  Actor(World& world, std::uint64_t seed, bool verbose);
+  // Frees its blocks, and destroys its graphs and streams.
+  ~Actor();
+
+  void Run(std::uint64_t operations);
+
+ private:
+  enum class Sort : std::uint8_t {
+    kCreated,
+    kAdopted,
+    kCallbacks,
+    kDefault,
+    kBare,
+    kBareLegacy,
+    kBarePerThread,
+  };
+
+  struct Queue {
+    Sort sort = Sort::kCreated;
+    int device = 0;
+    NativeStream native = nullptr;
+    std::optional<Stream> stream;  // Empty for a bare handle.
+    bool capturing = false;
+  };
+
+  struct Graph {
+    sim::Handle executable = nullptr;
+    int device = 0;
+    bool after_fixed_queue = false;
+  };
+
+  // Queue 0 and queue 1 are plain streams of devices 0 and 1, never replaced or captured.
+  static constexpr int kFixedQueues = 2;
+
+  struct Operation {
+    const char* name;
+    int weight;
+    void (Actor::*run)();
+  };
+  static const std::vector<Operation>& Operations();
+
+  // Blocks.
+  void AllocateAsync();
+  void Allocate();
+  void FreeAsync();
+  void Free();
+  void FreeIdle();
+  void UseElsewhere();
+  void MoveOn();
+  void Transfer();
+  void Misuse();
+  void HandOver();
+  // Pools and devices.
+  void Trim();
+  void Retune();
+  void ReplacePool();
+  void SynchronizeDevice();
+  void InjectFailure();
+  void Audit();
+  // Streams.
+  void ReplaceStream();
+  void SynchronizeStream();
+  void Progress();
+  void JoinStreams();
+  // Graphs.
+  void BeginCapture();
+  void ForkCapture();
+  void EndCapture();
+  void LaunchGraph();
+  void DestroyGraph();
+
+  void AllocateOn(int queue, const std::shared_ptr<Account>& account);
+  // Takes the result of an allocation into the ledger, and writes the block on `queue`.
+  void Admit(const Result<void*>& result, Block block, std::size_t alignment);
+  // Calls `free` on blocks_[index], which is live again if that fails.
+  template <typename FreeBlock>
+  void Release(std::size_t index, FreeBlock free);
+  std::size_t AnySize();
+  std::size_t AnyAlignment();
+  std::optional<std::size_t> AnyBlock();
+
+  Queue NewQueue(int index);
+  void Close(Queue& queue);
+  // A stream that the program may put work on now.
+  int AnyQueue();
+  bool Usable(const Queue& queue) const;
+  bool CanCapture(int index) const;
+  bool Reaches(const Queue& queue, const Account& account) const;
+  bool HomeIsCapturing(const Block& block) const;
+  StreamRef Ref(const Queue& queue) const;
+  void Log(const char* what, const Block& block, int queue) const;
+
+  World& world_;
+  Random random_;
+  const bool verbose_;
+  std::array<Queue, 6> queues_;
+  std::vector<Block> blocks_;
+  int capture_origin_ = -1;
+  bool capture_reads_older_blocks_ = false;
+  std::vector<Graph> graphs_;
+};
+
+}  // namespace usmm::fuzz
+
+#endif  // USMM_TESTS_FUZZ_API_ACTOR_H_

@@ -1,0 +1,191 @@
+// What the actor does with streams and graphs.
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "tests/fuzz/api/actor.h"
+
+namespace usmm::fuzz {
+namespace {
+
+// A scheduler of the caller's own. It keeps its stream for as long as usmm keeps the callbacks.
+StreamCallbacks CallbacksFor(NativeStream native) {
+  const std::shared_ptr<void> stream(native, sim::DestroyStream);
+  return {
+      [stream] { return reinterpret_cast<std::uint64_t>(sim::CreateFence(stream.get())); },
+      [](std::uint64_t fence) { return sim::HasFinished(reinterpret_cast<sim::Handle>(fence)); },
+      [](std::uint64_t fence) { sim::DestroyFence(reinterpret_cast<sim::Handle>(fence)); }};
+}
+
+}  // namespace
+
+Actor::Queue Actor::NewQueue(int index) {
+  Queue queue;
+  queue.sort = random_.OneOf({Sort::kCreated, Sort::kCreated, Sort::kCreated, Sort::kAdopted,
+                              Sort::kCallbacks, Sort::kDefault, Sort::kBare, Sort::kBare,
+                              Sort::kBareLegacy, Sort::kBarePerThread});
+  if (index < kFixedQueues) queue.sort = Sort::kCreated;
+  if (queue.sort == Sort::kDefault || queue.sort == Sort::kBareLegacy) {
+    if (queue.sort == Sort::kDefault) queue.stream = world_.device(0).default_stream();
+    return queue;
+  }
+  if (queue.sort == Sort::kBarePerThread) {
+    queue.native = sim::kPerThreadStream;
+    return queue;
+  }
+  queue.device = index < kFixedQueues ? index : random_.OneOf({0, 0, 0, 0, 0, 1});
+  const Device& device = world_.device(queue.device);
+  if (queue.sort != Sort::kCreated) {
+    sim::SetCurrentContext(world_.context(queue.device));
+    queue.native = sim::CreateStream(/*blocking=*/world_.plan().device_waits &&
+                                     queue.sort != Sort::kCallbacks && random_.OneIn(3));
+    sim::SetCurrentContext(world_.context(0));
+  }
+  if (queue.sort == Sort::kCallbacks)
+    queue.stream = *device.CreateStream(CallbacksFor(queue.native));
+  while (!queue.stream && queue.sort != Sort::kBare) {
+    const Result<Stream> stream =
+        queue.sort == Sort::kCreated ? device.CreateStream() : device.AdoptStream(queue.native);
+    if (!world_.Succeeded(stream)) continue;
+    queue.stream = *stream;
+    queue.native = stream->native();
+  }
+  return queue;
+}
+
+void Actor::Close(Queue& queue) {
+  queue.stream.reset();
+  if (queue.sort == Sort::kAdopted || queue.sort == Sort::kBare) sim::DestroyStream(queue.native);
+}
+
+bool Actor::Usable(const Queue& queue) const {
+  // The legacy stream would break the capture of a blocking stream, and two slots may name the same
+  // per-thread stream.
+  const bool aliased = queue.native == nullptr || queue.native == sim::kPerThreadStream;
+  return !aliased || capture_origin_ < 0 || queue.capturing;
+}
+
+int Actor::AnyQueue() {
+  const auto index = static_cast<int>(random_.Below(queues_.size()));
+  if (capture_origin_ >= 0 && random_.OneIn(3)) return capture_origin_;
+  return Usable(queues_[index]) ? index : 0;
+}
+
+bool Actor::Reaches(const Queue& queue, const Account& account) const {
+  return account.kind != Kind::kDevice || account.device == queue.device || world_.plan().peers;
+}
+
+bool Actor::HomeIsCapturing(const Block& block) const {
+  return block.home >= 0 && queues_[block.home].capturing;
+}
+
+StreamRef Actor::Ref(const Queue& queue) const {
+  return queue.stream ? *queue.stream : world_.device(queue.device).Borrow(queue.native);
+}
+
+void Actor::ReplaceStream() {
+  const auto index = static_cast<int>(kFixedQueues + random_.Below(queues_.size() - kFixedQueues));
+  Queue& queue = queues_[index];
+  if (queue.capturing || !Usable(queue)) return;
+  // The blocks that the caller has to order move to a stream that stays.
+  for (Block& block : blocks_) {
+    if (block.home != index) continue;
+    block.home = block.home_known ? -1 : queue.device;
+    if (!block.home_known) sim::Wait(queues_[block.home].native, queue.native);
+  }
+  Close(queue);
+  queue = NewQueue(index);
+}
+
+void Actor::SynchronizeStream() {
+  const Queue& queue = queues_[AnyQueue()];
+  if (!queue.capturing && queue.stream && queue.sort != Sort::kCallbacks) {
+    world_.Succeeded(queue.stream->Synchronize());
+  }
+}
+
+void Actor::Progress() { sim::RunQueuedWork(queues_[AnyQueue()].native); }
+
+void Actor::JoinStreams() {
+  const Queue& waiter = queues_[AnyQueue()];
+  const Queue& other = queues_[AnyQueue()];
+  const auto plain = [](const Queue& queue) {
+    return queue.stream && queue.sort != Sort::kCallbacks;
+  };
+  if (waiter.capturing == other.capturing && plain(waiter) && plain(other)) {
+    world_.Succeeded(waiter.stream->WaitFor(*other.stream));
+  }
+}
+
+bool Actor::CanCapture(int index) const {
+  const Queue& queue = queues_[index];
+  const bool shared_blocking = queue.sort == Sort::kBarePerThread && !world_.plan().device_waits;
+  return index >= kFixedQueues && queue.native != nullptr && queue.sort != Sort::kCallbacks &&
+         !shared_blocking && !queue.capturing;
+}
+
+void Actor::BeginCapture() {
+  const int index = AnyQueue();
+  if (!world_.plan().captures || capture_origin_ >= 0 || !CanCapture(index)) return;
+  if (graphs_.size() >= 3) DestroyGraph();
+  const std::shared_ptr<Account>& account = world_.AnyAccount(random_);
+  if (account->device != queues_[index].device) return;
+  sim::BeginCapture(queues_[index].native,
+                    random_.OneOf({sim::CaptureMode::kGlobal, sim::CaptureMode::kThreadLocal,
+                                   sim::CaptureMode::kRelaxed}));
+  capture_origin_ = index;
+  capture_reads_older_blocks_ = false;
+  queues_[index].capturing = true;
+  // A wait for the whole device may break a capture until usmm has seen it.
+  sim::StopFailing();
+  AllocateOn(index, account);
+}
+
+void Actor::ForkCapture() {
+  const int index = AnyQueue();
+  if (capture_origin_ < 0 || !CanCapture(index)) return;
+  const Queue& origin = queues_[capture_origin_];
+  if (queues_[index].device != origin.device) return;
+  sim::Wait(queues_[index].native, origin.native);
+  queues_[index].capturing = true;
+}
+
+void Actor::EndCapture() {
+  if (capture_origin_ < 0) return;
+  const Queue& origin = queues_[std::exchange(capture_origin_, -1)];
+  for (const Queue& queue : queues_) {
+    if (queue.capturing) sim::Wait(origin.native, queue.native);
+  }
+  sim::Handle graph = sim::EndCapture(origin.native);
+  Check(graph != nullptr, "a capture was invalidated");
+  graphs_.push_back({sim::Instantiate(graph), origin.device});
+  sim::DestroyGraph(graph);
+  for (Queue& queue : queues_) {
+    // Whichever stream launches the graph comes after the writes to those blocks.
+    if (std::exchange(queue.capturing, false) && capture_reads_older_blocks_) {
+      sim::Wait(queues_[origin.device].native, queue.native);
+    }
+  }
+  graphs_.back().after_fixed_queue = capture_reads_older_blocks_;
+  for (Block& block : blocks_) {
+    if (block.in_graph) block.home = -1;
+  }
+}
+
+void Actor::LaunchGraph() {
+  const Queue& queue = queues_[AnyQueue()];
+  if (graphs_.empty() || queue.capturing) return;
+  const Graph& graph = graphs_[random_.Below(graphs_.size())];
+  if (queue.device != graph.device) return;
+  if (graph.after_fixed_queue) sim::Wait(queue.native, queues_[graph.device].native);
+  sim::Launch(graph.executable, queue.native);
+}
+
+void Actor::DestroyGraph() {
+  if (graphs_.empty()) return;
+  std::swap(graphs_[random_.Below(graphs_.size())], graphs_.back());
+  sim::DestroyGraph(graphs_.back().executable);
+  graphs_.pop_back();
+}
+
+}  // namespace usmm::fuzz

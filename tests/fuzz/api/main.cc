@@ -1,0 +1,72 @@
+// Fuzzes the whole interface on a simulated driver. docs/testing.md says how to run it.
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdint>
+#include <cstdio>
+#include <exception>
+#include <thread>
+#include <vector>
+
+#include "absl/flags/flag.h"
+#include "absl/flags/parse.h"
+#include "tests/fuzz/api/actor.h"
+#include "tests/fuzz/api/world.h"
+
+ABSL_FLAG(std::uint64_t, seed, 1, "The first episode's seed. Each further one adds 1.");
+ABSL_FLAG(std::uint64_t, episodes, 100, "How many episodes to run, of 6,000 operations each.");
+ABSL_FLAG(bool, verbose, false, "Print every operation, and stop at the one that causes a fault.");
+ABSL_FLAG(bool, drop_waits, false, "Make the driver ignore usmm's waits, so that the run fails.");
+ABSL_FLAG(
+    bool, immortal_graphs, false,
+    "Capture also where the driver cannot report the end of a graph. Leaks then go unchecked.");
+
+namespace usmm::fuzz {
+
+namespace {
+
+constexpr std::uint64_t kOperationsPerEpisode = 6000;
+constexpr unsigned kSecondsUntilHung = 120;
+
+void Act(World& world, std::uint64_t seed) {
+  Actor actor(world, seed, absl::GetFlag(FLAGS_verbose));
+  try {
+    actor.Run(kOperationsPerEpisode / world.plan().threads);
+  } catch (const std::exception& error) {
+    Found(error.what());
+  }
+}
+
+void RunEpisode(std::uint64_t seed) {
+  alarm(kSecondsUntilHung);
+  World world(seed, {absl::GetFlag(FLAGS_drop_waits), absl::GetFlag(FLAGS_immortal_graphs)});
+  std::vector<std::jthread> others;
+  for (int i = 1; i < world.plan().threads; ++i) {
+    others.emplace_back(Act, std::ref(world), ~seed * 4 + i);
+  }
+  Act(world, ~seed * 4);
+}
+
+}  // namespace
+}  // namespace usmm::fuzz
+
+int main(int argc, char** argv) {
+  absl::ParseCommandLine(argc, argv);
+  static_cast<void>(usmm::ListDevices());
+  if (sim::LoadedDriver().vendor == sim::Driver::Vendor::kNone) {
+    std::fputs("Put a simulated driver's folder on LD_LIBRARY_PATH; see docs/testing.md.\n",
+               stderr);
+    return 2;
+  }
+  // The process ends here, so it is no matter what the handler interrupts.
+  std::signal(SIGALRM, [](int) {
+    usmm::fuzz::Found("an episode hangs");
+  });  // NOLINT(bugprone-signal-handler)
+  const std::uint64_t episodes = absl::GetFlag(FLAGS_episodes);
+  for (std::uint64_t i = 0; i < episodes; ++i)
+    usmm::fuzz::RunEpisode(absl::GetFlag(FLAGS_seed) + i);
+  std::printf("%ju operations, %ju driver calls, %ju injected failures: no fault\n",
+              std::uintmax_t{episodes * usmm::fuzz::kOperationsPerEpisode},
+              std::uintmax_t{sim::Calls()}, std::uintmax_t{sim::Totals().injected_failures});
+  return 0;
+}

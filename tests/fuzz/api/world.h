@@ -1,0 +1,139 @@
+// One episode of the API fuzzer: its devices and pools, and the ledger that usmm is held to.
+#ifndef USMM_TESTS_FUZZ_API_WORLD_H_
+#define USMM_TESTS_FUZZ_API_WORLD_H_
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <random>
+#include <source_location>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/btree_map.h"
+#include "tests/sim/sim.h"
+#include "usmm/usmm.h"
+
+namespace usmm::fuzz {
+
+inline constexpr std::size_t kMiB = std::size_t{1} << 20;
+
+// Reports a finding with the episode's seed, and ends the process.
+[[noreturn]] void Found(std::string_view what,
+                        std::source_location where = std::source_location::current());
+
+inline void Check(bool condition, std::string_view what,
+                  std::source_location where = std::source_location::current()) {
+  if (!condition) Found(what, where);
+}
+
+// The same sequence with every standard library, which its distributions do not promise.
+class Random {
+ public:
+  explicit Random(std::uint64_t seed) : engine_(seed) {}
+
+  std::size_t Below(std::size_t bound) { return engine_() % bound; }
+  bool OneIn(std::size_t n) { return Below(n) == 0; }
+  template <typename T>
+  T OneOf(std::initializer_list<T> choices) {
+    return choices.begin()[Below(choices.size())];
+  }
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+// The flags of the same names.
+struct Switches {
+  bool drop_waits = false;
+  bool immortal_graphs = false;
+};
+
+// What an episode does. Each feature is off in some, so that no other hides behind it.
+struct Plan {
+  int threads = 1;
+  bool captures = false;
+  bool failures = false;
+  bool peers = false;
+  bool leaks = false;  // Whether graphs may keep memory for good.
+  // Off where threads capture: such a wait breaks a capture that another thread is just beginning.
+  bool device_waits = true;
+  int largest_size_log2 = 24;
+  std::size_t blocks_per_thread = 64;
+};
+
+// A pool, and what the ledger says of it. Blocks keep it after the pool has closed.
+struct Account {
+  std::optional<Pool> pool;
+  int device = 0;
+  Kind kind = Kind::kDevice;
+  bool pages = false;
+  bool recapped = false;  // Its live blocks may then sit in large pages from before the cap.
+  std::atomic<std::size_t> live_bytes = 0;
+};
+
+struct Block {
+  char* base = nullptr;
+  std::size_t size = 0;
+  std::shared_ptr<Account> account;
+  int home = -1;            // The stream that wrote it, while its thread has that stream.
+  bool home_known = false;  // Whether usmm has to order the free after that write.
+  bool in_graph = false;    // Allocated in a capture, so only its graph uses it.
+};
+
+class World {
+ public:
+  World(std::uint64_t seed, const Switches& switches);
+  // Every block has to be freed. Checks that the driver has everything back.
+  ~World();
+
+  const Plan& plan() const { return plan_; }
+  const Device& device(int ordinal) const { return devices_[ordinal]; }
+  sim::Handle context(int ordinal) const { return contexts_[ordinal]; }
+  const std::shared_ptr<Account>& AnyAccount(Random& random) const;
+  // Closes a pool, whatever it has live, and opens another. For episodes with one thread.
+  void ReplacePool(Random& random);
+
+  // Whether the call succeeded. Only a failure that the episode injected is excused.
+  bool Succeeded(const internal::Outcome& outcome,
+                 std::source_location where = std::source_location::current()) const;
+  void CheckRefusal(const Account& account, const Error& error, std::size_t alignment);
+
+  // A block is in the ledger from after its allocation until before its free.
+  void Enter(const Block& block);
+  void Strike(const Block& block);
+  void CheckStatistics() const;
+  static void CheckFaults();
+
+  // Trades a block for one that some thread has left here.
+  std::optional<Block> Exchange(std::optional<Block> block);
+
+ private:
+  struct Entry {
+    const char* end;
+    const Account* account;
+  };
+
+  std::shared_ptr<Account> NewAccount(Random& random) const;
+
+  Plan plan_;
+  sim::Ledger before_;
+  std::vector<sim::Handle> contexts_;
+  std::vector<Device> devices_;
+  std::vector<std::shared_ptr<Account>> accounts_;
+  bool closed_a_pool_ = false;
+
+  std::mutex mutex_;  // Guards the two below.
+  absl::btree_map<const char*, Entry> live_;
+  std::optional<Block> left_behind_;
+};
+
+}  // namespace usmm::fuzz
+
+#endif  // USMM_TESTS_FUZZ_API_WORLD_H_
