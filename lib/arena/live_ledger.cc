@@ -3,7 +3,15 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/inlined_vector.h"
+
 namespace usmm::internal {
+namespace {
+
+// Bounds the work of one call, however many lanes there are.
+constexpr std::size_t kSharers = 16;
+
+}  // namespace
 
 void LiveLedger::ResetPeak() {
   const std::lock_guard lock(mutex_);
@@ -14,12 +22,18 @@ void LiveLedger::ResetPeak() {
 void LiveLedger::Raise(Account& account) {
   const std::lock_guard lock(mutex_);
   SetCeiling(account, account.live_);
-  while (listed_ != nullptr && ceilings_ > peak_) Reclaim();
+  absl::InlinedVector<Account*, kSharers> sharers = {&account};
+  while (listed_ != nullptr && (ceilings_ > peak_ || sharers.size() < kSharers)) {
+    if (listed_ != &account && sharers.size() < kSharers) sharers.push_back(listed_);
+    Reclaim();
+  }
   peak_ = std::max(peak(), ceilings_);
-  // Half of the room, so that neither this lane nor the next one comes back at once.
-  if (const std::size_t spare = (peak_ - ceilings_) / 2; spare > 0) {
-    SetCeiling(account, account.ceiling_ + spare);
-    List(account);
+  // Equal shares of the room, so that no busy lane comes back soon.
+  const std::size_t share = (peak_ - ceilings_) / sharers.size();
+  if (share == 0) return;
+  for (Account* sharer : sharers) {
+    SetCeiling(*sharer, sharer->ceiling_ + share);
+    List(*sharer);
   }
 }
 
