@@ -72,6 +72,7 @@ class CpuTransfers final : public Transfers {
 class CpuPages final : public PageMapper {
  public:
   std::size_t granularity() const override { return system::PageSize(); }
+  bool faults_on_touch() const override { return true; }
   Result<void*> Reserve(std::size_t bytes, std::size_t alignment) override {
     return system::Reserve(bytes, alignment);
   }
@@ -80,6 +81,7 @@ class CpuPages final : public PageMapper {
     USMM_TRY(system::Commit(address, bytes));
     return Page{};
   }
+  void ExpectDenseUse(void* address, std::size_t bytes) override { system::PreferHugePages(address, bytes); }
   Result<void> Unmap(void* address, std::size_t bytes, Page) override {
     return system::Decommit(address, bytes);
   }

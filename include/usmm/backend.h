@@ -111,11 +111,15 @@ class USMM_API PageMapper : public Interface {
   virtual std::size_t granularity() const = 0;
   // Whether Backing::kAuto should choose pages over slabs.
   virtual bool recommended() const { return true; }
+  // Whether a mapped page gets its memory piece by piece, as it is first touched.
+  virtual bool faults_on_touch() const { return false; }
 
   virtual Result<void*> Reserve(std::size_t bytes, std::size_t alignment) = 0;
   virtual void Unreserve(void* address, std::size_t bytes) = 0;
   // Creates one page of `bytes`, maps it, and lets this device read and write it.
   virtual Result<Page> Map(void* address, std::size_t bytes) = 0;
+  // Tells that mapped addresses will hold small blocks, and so be touched all over.
+  virtual void ExpectDenseUse(void* /*address*/, std::size_t /*bytes*/) {}
   // Unmaps one whole page and gives its memory back. It need not wait for running work.
   virtual Result<void> Unmap(void* address, std::size_t bytes, Page page) = 0;
   // Grants or revokes another device's access to one whole page.

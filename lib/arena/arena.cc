@@ -57,13 +57,11 @@ Arena::Arena(Backend& backend, const Options& options)
               .stream = nullptr,
               .ordered = options.heap.kind == Kind::kDevice,
               .quick = options.quick,
-              .unit = options.unit,
-              .padding = options.padding},
+              .rounding = options.rounding},
              backend.survives_fork_and_exit()),
       backend_(backend),
       annotations_(options.checker),
-      unit_(options.unit),
-      padding_(options.padding),
+      rounding_(options.rounding),
       supply_mutex_(backend.survives_fork_and_exit()),
       heap_mutex_(backend.survives_fork_and_exit()),
       heap_(
@@ -87,7 +85,7 @@ Result<void*> Arena::Allocate(const Request& request) {
 
 void* Arena::Announce(Address block, const Request& request) {
   if (block != 0) {
-    annotations_.Allocated({block, block + request.bytes}, AlignUp(request.bytes + padding_, unit_),
+    annotations_.Allocated({block, block + request.bytes}, rounding_.Footprint(request.bytes),
                            request.stream_state());
   }
   return ToPointer(block);
@@ -148,7 +146,7 @@ Result<Address> Arena::RefillOrGrow(Row& row, const Request& request) {
 }
 
 Need Arena::NeedOf(Lane& lane, const Request& request) const {
-  return {AlignUp(request.bytes + padding_, unit_), request.alignment, lane.tail()};
+  return {rounding_.Footprint(request.bytes), request.alignment, lane.tail()};
 }
 
 // This and GrowAndBorrow loop, because another thread on the same stream may use up the tail that
@@ -177,7 +175,7 @@ Result<Address> Arena::GrowAndBorrow(Lane& lane, const Request& request, bool ti
 
 Result<Address> Arena::BorrowSurplus(Lane& lane, const Request& request) {
   const std::size_t wanted =
-      AlignUp(std::max(request.bytes + padding_ + SaturatingSub(request.alignment, kGranule),
+      AlignUp(std::max(rounding_.Footprint(request.bytes) + SaturatingSub(request.alignment, kGranule),
                        LoanFor(lane)),
               kGranule);
   std::vector<Row>& rows = lanes_.rows();
@@ -338,7 +336,7 @@ void Arena::OnDeviceIdle() {
 Result<void> Arena::Reserve(std::size_t bytes) {
   const Lock supply(supply_mutex_);
   const Lock lock(heap_mutex_);
-  return heap_.Grow({bytes, unit_, {}}, limit_, /*tight=*/false);
+  return heap_.Grow({bytes, rounding_.unit, {}}, limit_, /*tight=*/false);
 }
 
 Result<std::size_t> Arena::Trim(std::size_t bytes_to_keep, bool may_wait) {

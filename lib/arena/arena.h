@@ -28,9 +28,8 @@ class Arena final : public Allocator {
   struct Options {
     Heap::Options heap;
     std::size_t limit = 0;  // On reserved bytes.
-    std::size_t unit = 0;   // The default alignment.
+    Rounding rounding;
     MemoryChecker* checker = nullptr;
-    std::size_t padding = 0;  // After every block.
     bool quick = true;        // Whether frees may take the fast path, unseen by the front end.
   };
 
@@ -94,8 +93,7 @@ class Arena final : public Allocator {
   LaneTable lanes_;
   Backend& backend_;
   Annotations annotations_;
-  const std::size_t unit_;
-  const std::size_t padding_;
+  const Rounding rounding_;
 
   Mutex supply_mutex_;
   Mutex heap_mutex_;

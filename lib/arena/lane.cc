@@ -48,7 +48,7 @@ class LaneStore {
 Lane& Lane::Open(Options options) {
   Lane& lane = LaneStore::Get().Take();
   const Guard guard(lane.lock_);
-  lane.blocks_.emplace(options.unit, options.padding);
+  lane.blocks_.emplace(options.rounding);
   lane.account_.Open(*options.ledger);
   lane.arena_ = options.arena;
   lane.stream_ = options.stream.get();

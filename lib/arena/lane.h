@@ -32,8 +32,7 @@ class alignas(64) Lane {
     std::shared_ptr<StreamState> stream;  // Null for blocks that are usable anywhere.
     bool ordered = false;
     bool quick = false;  // Whether TryFree and TryDefer may succeed.
-    std::size_t unit = 0;
-    std::size_t padding = 0;
+    Rounding rounding;
   };
 
   // Free granules that have left the lane, and may still be in use until `after` has passed.

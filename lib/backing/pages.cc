@@ -52,7 +52,9 @@ Result<void> Pages::Grow(const Need& need, const Allowance& allowance) {
     const std::size_t step =
         std::min({std::clamp(allowance.reserved / kStepsInPool, kSmallestStep, kLargestStep),
                   page_size, allowance.room(), unmapped_.Around(plan->begin).end - plan->begin});
-    plan->end = std::max(plan->end, plan->begin + AlignDown(step, granularity_));
+    // Ending on a round address lets the system use huge pages.
+    const Address round_end = AlignDown(plan->begin + step, std::max(kSmallestStep, granularity_));
+    plan->end = std::max(plan->end, round_end >= plan->end ? round_end : plan->begin + AlignDown(step, granularity_));
   }
 
   for (Address begin = plan->begin; begin < plan->end; begin += page_size) {
@@ -64,6 +66,7 @@ Result<void> Pages::Grow(const Need& need, const Allowance& allowance) {
     mapped_since_look_ = kUnlimited;
     return mapped;
   }
+  if (need.bytes < kSmallestStep && !allowance.tight) mapper_.ExpectDenseUse(ToPointer(plan->begin), plan->size());
   // All at once, so that no other thread takes the first pages while the last are mapped.
   stock_.idle.Insert(*plan);
   mapped_since_look_ += plan->size();

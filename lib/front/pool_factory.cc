@@ -42,15 +42,24 @@ Result<void> Complete(const DeviceState& device, Kind kind, PoolOptions& options
   return PoolState::CheckMaxSize(*options.strategy, options.max_size);
 }
 
+Rounding ChooseRounding(const DeviceState& device, Kind kind, const PoolOptions& options) {
+  Rounding rounding = {.unit = device.info().default_alignment};
+  if (options.max_size > 0) return rounding;  // A cap's users count every byte.
+  // A gap lets a checker see an overrun into the next block.
+  if (device.backend().checker() != nullptr) rounding.padding = rounding.unit;
+  // Padding that is never touched costs nothing, and blocks start on fewer distinct pages.
+  const PageMapper* mapper = device.backend().page_mapper(kind);
+  if (mapper != nullptr && mapper->faults_on_touch()) rounding.coarse_from = kMiB;
+  return rounding;
+}
+
 std::unique_ptr<Arena> MakeArena(const DeviceState& device, Kind kind, const PoolOptions& options,
                                  bool quick) {
   Arena::Options arena;
   arena.heap = {kind, *options.backing, options.shareable, device.capacity(kind)};
   arena.limit = PoolState::LimitFor(device, kind, options.max_size);
-  arena.unit = device.info().default_alignment;
   arena.checker = device.backend().checker();
-  // A gap lets the checker see an overrun into the next block. A cap's users count every byte.
-  arena.padding = arena.checker != nullptr && options.max_size == 0 ? arena.unit : 0;
+  arena.rounding = ChooseRounding(device, kind, options);
   arena.quick = quick;
   return std::make_unique<Arena>(device.backend(), arena);
 }

@@ -4,12 +4,9 @@
 
 namespace usmm::internal {
 
-Blocks::Blocks(std::size_t unit, std::size_t padding)
-    : round_up_(padding + unit - 1), unit_mask_(~(unit - 1)) {}
-
 Address Blocks::AllocateThoroughly(std::size_t bytes, std::size_t alignment) {
   index_.MakeRoom();
-  return Index(placement_.TakeThoroughly(Footprint(bytes), alignment), bytes);
+  return Index(placement_.TakeThoroughly(rounding_.Footprint(bytes), alignment), bytes);
 }
 
 Blocks::Entry* Blocks::FindLive(Address address) {

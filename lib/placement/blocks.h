@@ -10,6 +10,7 @@
 #include "lib/base/range.h"
 #include "lib/placement/block_index.h"
 #include "lib/placement/placement.h"
+#include "lib/placement/rounding.h"
 #include "lib/placement/size_cache.h"
 
 namespace usmm::internal {
@@ -23,11 +24,7 @@ class Blocks {
   static constexpr Address kHuge = 2;    // Entry::bytes has only the low bits of its size.
   static constexpr Address kMarked = 4;  // For the owner's use.
 
-  // Blocks are rounded up to `unit`, a power of two, after `padding` is added.
-  explicit Blocks(std::size_t unit = kSmallestUnit, std::size_t padding = 0);
-
-  // The addresses that a block of `bytes` takes.
-  std::size_t Footprint(std::size_t bytes) const { return (bytes + round_up_) & unit_mask_; }
+  explicit Blocks(Rounding rounding) : rounding_(rounding) {}
 
   // These return 0 if there is no room; see Placement::Take and TakeThoroughly.
   Address Allocate(std::size_t bytes);
@@ -49,7 +46,7 @@ class Blocks {
   // Lets cached blocks merge with their neighbours.
   void DrainCache();
 
-  std::size_t unit() const { return -unit_mask_; }
+  std::size_t unit() const { return rounding_.unit; }
   std::size_t held_bytes() const { return held_bytes_; }
   const Placement& placement() const { return placement_; }
 
@@ -58,8 +55,7 @@ class Blocks {
   void Merge(Entry& entry);
   void ResizeCache();
 
-  std::size_t round_up_;
-  std::size_t unit_mask_;
+  Rounding rounding_;
   SizeCache cache_;
   std::size_t held_bytes_ = 0;
   BlockIndex index_;
@@ -67,7 +63,7 @@ class Blocks {
 };
 
 inline Address Blocks::Allocate(std::size_t bytes) {
-  const std::size_t size = Footprint(bytes);
+  const std::size_t size = rounding_.Footprint(bytes);
   if (const Address cached = cache_.Pop(size)) {
     Entry& entry = index_.Find(cached);
     entry.key = cached;
@@ -89,7 +85,7 @@ inline Address Blocks::Index(Placement::Id node, std::size_t bytes) {
 }
 
 inline void Blocks::Release(Entry& entry) {
-  if ((entry.key & kHuge) == 0 && cache_.Push(Footprint(entry.bytes), entry.address())) {
+  if ((entry.key & kHuge) == 0 && cache_.Push(rounding_.Footprint(entry.bytes), entry.address())) {
     entry.key |= kFreed;
   } else {
     Merge(entry);

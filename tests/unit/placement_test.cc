@@ -144,7 +144,7 @@ class PlacementProperty : public testing::TestWithParam<unsigned> {
   }
 
   std::mt19937_64 random_{GetParam()};
-  Blocks blocks_{kUnit};
+  Blocks blocks_{{.unit = kUnit}};
   Model model_;
 };
 
@@ -171,7 +171,7 @@ INSTANTIATE_TEST_SUITE_P(Seeds, PlacementProperty, testing::Range(0U, 8U));
 TEST(Blocks, ManySmallBlocksStayDisjointThroughTheCache) {
   constexpr Range kHeld = {kBase, kBase + 4 * kGiB};
   std::mt19937_64 random(1);
-  Blocks blocks(256);
+  Blocks blocks({.unit = 256});
   std::vector<std::pair<Address, std::size_t>> live(20'000);
   blocks.Add({{kHeld.begin, kHeld.end - kGranule}});
   for (std::size_t step = 0; step < 10 * live.size(); ++step) {
