@@ -46,6 +46,7 @@ add_library(usmm_objects OBJECT
   placement/blocks.cc
   placement/placement.cc
   placement/range_set.cc
+  placement/size_cache.cc
   strategy/block_registry.cc
   streams/device_streams.cc
   streams/fences.cc

@@ -122,7 +122,7 @@ Result<Address> Arena::Refill(Row& row, const Request& request) {
       return after.front().timeline == lane.stream()->timeline;
     });
   }
-  if (request.bytes > SizeCache::kLargest) lane.DrainCache();
+  lane.DrainCacheFor(request.bytes);
 
   Result<Address> block = Borrow(lane, request);
   return IsSettled(block) ? block : BorrowSurplus(lane, request);
@@ -174,10 +174,10 @@ Result<Address> Arena::GrowAndBorrow(Lane& lane, const Request& request, bool ti
 }
 
 Result<Address> Arena::BorrowSurplus(Lane& lane, const Request& request) {
-  const std::size_t wanted =
-      AlignUp(std::max(rounding_.Footprint(request.bytes) + SaturatingSub(request.alignment, kGranule),
-                       LoanFor(lane)),
-              kGranule);
+  const std::size_t wanted = AlignUp(
+      std::max(rounding_.Footprint(request.bytes) + SaturatingSub(request.alignment, kGranule),
+               LoanFor(lane)),
+      kGranule);
   std::vector<Row>& rows = lanes_.rows();
   for (std::size_t tried = 0; tried < rows.size(); ++tried) {
     Row& donor = rows[next_donor_++ % rows.size()];

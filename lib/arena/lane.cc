@@ -230,9 +230,9 @@ Lane::Recalled Lane::Recall(std::size_t wanted) {
   return recalled;
 }
 
-void Lane::DrainCache() {
+void Lane::DrainCacheFor(std::size_t bytes) {
   const Guard guard(lock_);
-  blocks_->DrainCache();
+  blocks_->DrainCacheFor(bytes);
 }
 
 Range Lane::tail() {

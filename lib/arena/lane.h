@@ -76,7 +76,7 @@ class alignas(64) Lane {
   void AddOrdered(const Extent& extent);
   // Takes `wanted` bytes if they lie together, and otherwise every free granule.
   Recalled Recall(std::size_t wanted);
-  void DrainCache();
+  void DrainCacheFor(std::size_t bytes);
   Range tail();
   std::size_t LargestFree();
 

@@ -47,9 +47,9 @@ Rounding ChooseRounding(const DeviceState& device, Kind kind, const PoolOptions&
   if (options.max_size > 0) return rounding;  // A cap's users count every byte.
   // A gap lets a checker see an overrun into the next block.
   if (device.backend().checker() != nullptr) rounding.padding = rounding.unit;
-  // Padding that is never touched costs nothing, and blocks start on fewer distinct pages.
+  // Where untouched padding costs nothing, it buys blocks that start on pages touched before.
   const PageMapper* mapper = device.backend().page_mapper(kind);
-  if (mapper != nullptr && mapper->faults_on_touch()) rounding.coarse_from = kMiB;
+  rounding.graded = mapper != nullptr && mapper->faults_on_touch();
   return rounding;
 }
 

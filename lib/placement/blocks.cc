@@ -47,6 +47,10 @@ Range Blocks::RemoveFreeGranules(std::size_t bytes) {
   return removed;
 }
 
+void Blocks::DrainCacheFor(std::size_t bytes) {
+  if (bytes > cache_.largest()) DrainCache();
+}
+
 void Blocks::DrainCache() {
   cache_.Drain([&](Address block) { Merge(Find(block)); });
 }
@@ -59,7 +63,7 @@ void Blocks::ResizeCache() {
       index_.slots() < kFewestIndexSlots ? 0 : std::bit_floor(held_bytes_) / kHeldPerCachedByte;
   if (budget == cache_.budget()) return;
   DrainCache();
-  cache_ = budget > 0 ? SizeCache(unit(), budget) : SizeCache();
+  cache_ = budget > 0 ? SizeCache(rounding_, budget) : SizeCache();
 }
 
 }  // namespace usmm::internal

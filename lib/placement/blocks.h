@@ -43,8 +43,8 @@ class Blocks {
   std::vector<Range> RemoveFreeGranules();
   // Just `bytes` of them, from the best place. Empty if no range has as many.
   Range RemoveFreeGranules(std::size_t bytes);
-  // Lets cached blocks merge with their neighbours.
-  void DrainCache();
+  // Lets cached blocks merge with their neighbours, if a request is too large for the cache.
+  void DrainCacheFor(std::size_t bytes);
 
   std::size_t unit() const { return rounding_.unit; }
   std::size_t held_bytes() const { return held_bytes_; }
@@ -53,6 +53,7 @@ class Blocks {
  private:
   Address Index(Placement::Id node, std::size_t bytes);
   void Merge(Entry& entry);
+  void DrainCache();
   void ResizeCache();
 
   Rounding rounding_;

@@ -1,6 +1,8 @@
 #ifndef USMM_LIB_PLACEMENT_ROUNDING_H_
 #define USMM_LIB_PLACEMENT_ROUNDING_H_
 
+#include <algorithm>
+#include <bit>
 #include <cstddef>
 
 #include "lib/base/range.h"
@@ -10,12 +12,17 @@ namespace usmm::internal {
 
 // How a request becomes the addresses that its block takes.
 struct Rounding {
-  std::size_t unit = kSmallestUnit;    // A power of two.
-  std::size_t padding = 0;             // After every block.
-  std::size_t coarse_from = SIZE_MAX;  // From this size up, blocks take whole granules.
+  std::size_t unit = kSmallestUnit;  // A power of two.
+  std::size_t padding = 0;           // After every block.
+  // Eight sizes to each power of two, in steps of at most kLargestStep.
+  bool graded = false;
+
+  static constexpr std::size_t kLargestStep = 128 * kKiB;
 
   std::size_t Footprint(std::size_t bytes) const {
-    return AlignUp(bytes + padding, bytes >= coarse_from ? kGranule : unit);
+    bytes += padding;
+    if (!graded) return AlignUp(bytes, unit);
+    return AlignUp(bytes, std::min(std::bit_floor(bytes / 8 | unit), kLargestStep));
   }
 };
 

@@ -5,50 +5,38 @@
 #ifndef USMM_LIB_PLACEMENT_SIZE_CACHE_H_
 #define USMM_LIB_PLACEMENT_SIZE_CACHE_H_
 
-#include <algorithm>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
 #include "lib/base/range.h"
+#include "lib/placement/rounding.h"
 
 namespace usmm::internal {
 
-// Sizes are multiples of the unit. Not thread-safe.
+// Sizes are footprints. Not thread-safe.
 class SizeCache {
  public:
-  static constexpr std::size_t kLargest = 64 * kKiB;
-
   // One that keeps nothing.
   SizeCache() = default;
 
   // Every size gets an equal share of the budget, so small ones, which are the commonest, get the
   // deepest stacks.
-  SizeCache(std::size_t unit, std::size_t budget)
-      : largest_(kLargest), unit_bits_(std::countr_zero(unit)), budget_(budget), stacks_(1) {
-    constexpr std::size_t kDeepest = 64;
-    const std::size_t share = budget / (kLargest / unit);
-    for (std::size_t size = unit; size <= kLargest; size += unit) {
-      const std::uint32_t bottom = stacks_.back().limit;
-      const auto depth = static_cast<std::uint32_t>(std::min(kDeepest, share / size));
-      stacks_.push_back({bottom, bottom, bottom + depth});
-    }
-    blocks_.resize(stacks_.back().limit);
-  }
+  SizeCache(const Rounding& rounding, std::size_t budget);
 
+  std::size_t largest() const { return largest_; }
   std::size_t budget() const { return budget_; }
 
   // 0 if it has none.
   Address Pop(std::size_t size) {
     if (size > largest_) return 0;
-    Stack& stack = stacks_[size >> unit_bits_];
+    Stack& stack = StackFor(size);
     return stack.top > stack.bottom ? blocks_[--stack.top] : 0;
   }
 
   bool Push(std::size_t size, Address block) {
     if (size > largest_) return false;
-    Stack& stack = stacks_[size >> unit_bits_];
+    Stack& stack = StackFor(size);
     if (stack.top == stack.limit) return false;
     blocks_[stack.top++] = block;
     return true;
@@ -68,7 +56,12 @@ class SizeCache {
     std::uint32_t limit = 0;
   };
 
+  Stack& StackFor(std::size_t size) {
+    return stacks_[graded_ ? BinMap::BinOf(size) : size >> unit_bits_];
+  }
+
   std::size_t largest_ = 0;
+  bool graded_ = false;
   int unit_bits_ = 0;
   std::size_t budget_ = 0;
   std::vector<Stack> stacks_;

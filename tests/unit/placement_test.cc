@@ -168,10 +168,13 @@ TEST_P(PlacementProperty, AgreesWithTheModel) {
 
 INSTANTIATE_TEST_SUITE_P(Seeds, PlacementProperty, testing::Range(0U, 8U));
 
-TEST(Blocks, ManySmallBlocksStayDisjointThroughTheCache) {
+class Graded : public testing::TestWithParam<bool> {};
+INSTANTIATE_TEST_SUITE_P(Rounding, Graded, testing::Bool());
+
+TEST_P(Graded, ManySmallBlocksStayDisjointThroughTheCache) {
   constexpr Range kHeld = {kBase, kBase + 4 * kGiB};
   std::mt19937_64 random(1);
-  Blocks blocks({.unit = 256});
+  Blocks blocks({.unit = 256, .graded = GetParam()});
   std::vector<std::pair<Address, std::size_t>> live(20'000);
   blocks.Add({{kHeld.begin, kHeld.end - kGranule}});
   for (std::size_t step = 0; step < 10 * live.size(); ++step) {
