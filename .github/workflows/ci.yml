@@ -40,4 +40,9 @@ jobs:
           path: /tmp/ccache
           key: ccache-${{ matrix.job }}-${{ github.sha }}
           restore-keys: ccache-${{ matrix.job }}-
+      # For conda-forge's current Abseil.
+      - if: matrix.job == 'packages'
+        uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       - run: .ci/${{ matrix.job }}

@@ -39,8 +39,8 @@ namespace internal {
 [[noreturn]] USMM_API void ThrowBadAlloc(const Error& error);
 
 // Returns `pool`, or throws Exception unless it is of that kind.
-USMM_API const Pool& RequireKind(const Pool& pool, Kind kind);
-USMM_API const Pool& RequireHostReachable(const Pool& pool);
+USMM_API Pool RequireKind(const Pool& pool, Kind kind);
+USMM_API Pool RequireHostReachable(const Pool& pool);
 
 inline void* BlockOrThrow(const Result<void*>& block) {
   if (!block) ThrowBadAlloc(block.error());

@@ -48,7 +48,7 @@ namespace internal {
 
 void ThrowBadAlloc(const Error& error) { throw BadAlloc(error); }
 
-const Pool& RequireKind(const Pool& pool, Kind kind) {
+Pool RequireKind(const Pool& pool, Kind kind) {
   if (pool.kind() != kind) {
     Check(Error(ErrorCode::kUnsupportedKind,
                 absl::StrCat("a resource of ", ToString(kind), " memory was given a pool of ",
@@ -57,7 +57,7 @@ const Pool& RequireKind(const Pool& pool, Kind kind) {
   return pool;
 }
 
-const Pool& RequireHostReachable(const Pool& pool) {
+Pool RequireHostReachable(const Pool& pool) {
   if (pool.kind() == Kind::kDevice) {
     Check(Error(ErrorCode::kUnsupportedKind,
                 "the host cannot reach device memory; give this allocator a host or shared pool"));

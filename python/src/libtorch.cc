@@ -47,7 +47,8 @@ LibTorch::LibTorch(const Overrides& overrides) {
   Find(vtable, "_ZTVN" + pluggable + "E");
   Dl_info info;
   void* symbol = nullptr;
-  if (dladdr1(vtable, &info, &symbol, RTLD_DL_SYMENT) != 0 && symbol != nullptr) {
+  if (dladdr1(static_cast<void*>(vtable), &info, &symbol, RTLD_DL_SYMENT) != 0 &&
+      symbol != nullptr) {
     vtable_.assign(vtable, vtable + static_cast<ElfW(Sym)*>(symbol)->st_size / sizeof(void*));
   }
 

@@ -4,6 +4,8 @@
 // a block is freed with Free, which is safe whatever stream still uses it.
 #include "python/src/torch_hook.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
@@ -39,7 +41,7 @@ struct Lane {
 
 // Never destroyed, since tensors die during exit.
 struct State {
-  std::mutex mutex;
+  std::mutex mutex;                             // Never held across a call to usmm.
   std::map<std::pair<int, void*>, Lane> lanes;  // Only grows, so a Lane never moves.
   std::set<int> devices;
   // The lane to free a block on, or null for Free. Blocks of the home lane are left out, so a
@@ -49,7 +51,13 @@ struct State {
 };
 
 State& TheState() {
-  static State& state = *new State();
+  static State& state = []() -> State& {
+    // A forked DataLoader worker may free the tensors that it inherits.
+    static State& created = *new State();
+    const auto unlock = [] { created.mutex.unlock(); };
+    pthread_atfork([] { created.mutex.lock(); }, unlock, unlock);
+    return created;
+  }();
   return state;
 }
 
@@ -61,15 +69,21 @@ constinit std::atomic<bool> any_refused_free = false;
 
 constinit const LibTorch* torch = nullptr;  // Null when a benchmark calls the hook by itself.
 
-const Lane& Adopt(int ordinal, void* handle) {
-  const Device& device = CudaDevice(ordinal);
+const Lane* Adopted(int device, void* handle) {
   State& state = TheState();
   const std::lock_guard lock(state.mutex);
-  const auto known = state.lanes.find({ordinal, handle});
-  if (known != state.lanes.end()) return known->second;
+  const auto known = state.lanes.find({device, handle});
+  return known != state.lanes.end() ? &known->second : nullptr;
+}
+
+const Lane& Adopt(int ordinal, void* handle) {
+  if (const Lane* known = Adopted(ordinal, handle)) return *known;
+  const Device& device = CudaDevice(ordinal);
   const Lane lane = {ordinal, handle, device.pool(Kind::kDevice), *device.AdoptStream(handle)};
+  State& state = TheState();
+  const std::lock_guard lock(state.mutex);
   state.devices.insert(ordinal);
-  const Lane& kept = state.lanes.emplace(std::pair(ordinal, handle), lane).first->second;
+  const Lane& kept = state.lanes.try_emplace({ordinal, handle}, lane).first->second;
   if (home_lane == nullptr) home_lane = &kept;
   return kept;
 }
@@ -81,13 +95,7 @@ bool IsCurrentAndImmortal(int device, void* handle) {
 }
 
 [[gnu::noinline]] const Lane* FindLaneSlowly(int device, void* handle) {
-  const Lane* lane = nullptr;
-  {
-    State& state = TheState();
-    const std::lock_guard lock(state.mutex);
-    const auto known = state.lanes.find({device, handle});
-    if (known != state.lanes.end()) lane = &known->second;
-  }
+  const Lane* lane = Adopted(device, handle);
   if (lane == nullptr) {
     const bool is_default = handle == nullptr || handle == kLegacyHandle;
     if (!is_default && !IsCurrentAndImmortal(device, handle)) return nullptr;
@@ -239,6 +247,7 @@ using namespace usmm::python;
 const char* usmm_torch_bind() noexcept {
   return ReasonForFailure([] {
     if (torch != nullptr) return;
+    // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): ReasonForFailure handles it.
     torch = new LibTorch({Allocate, RawAlloc, RawAllocWithStream, RawDelete, RawDeleter, CacheInfo,
                           RecordStream, EnablePeerAccess, MemcpyAsync});
   });
@@ -285,8 +294,11 @@ void usmm_torch_begin_capture(int device) {
 
 void usmm_torch_empty_cache() {
   for (const int ordinal : DevicesInUse()) {
-    // PyTorch's allocator waits here too. During a capture usmm refuses to, and less is released.
-    static_cast<void>(CudaDevice(ordinal).Synchronize());
+    // PyTorch's allocator waits here too. That would break a capture, so usmm refuses during one,
+    // but it cannot see those of an external stream.
+    if (torch == nullptr || !torch->IsExternal(torch->CurrentStream(ordinal))) {
+      static_cast<void>(CudaDevice(ordinal).Synchronize());
+    }
     static_cast<void>(CudaDevice(ordinal).pool(Kind::kDevice).Trim().value());
   }
 }

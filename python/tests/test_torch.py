@@ -20,6 +20,15 @@ def full(torch, value, size=4 * MIB):
     return torch.full((size,), value, dtype=torch.uint8, device="cuda")
 
 
+def new_stream(torch, external):
+    if not external:
+        return torch.cuda.Stream()
+    handle = ctypes.c_void_p()
+    torch.cuda.synchronize()  # Makes the context current.
+    assert ctypes.CDLL("libcuda.so.1").cuStreamCreate(ctypes.byref(handle), 1) == 0
+    return torch.cuda.ExternalStream(handle.value)
+
+
 def test_losses_equal_those_under_pytorchs_allocator(torch):
     with train.worker("default", True) as theirs, train.worker("usmm", True) as ours:
         runs = [worker.submit(train.train, train.MODELS["small"], 40) for worker in (theirs, ours)]
@@ -44,12 +53,7 @@ print(usmm.stats().peak_live_bytes, usmm.stats().allocations)
 
 @pytest.mark.parametrize("external", [False, True])
 def test_record_stream_covers_work_that_is_queued_after_it(torch, external):
-    side = torch.cuda.Stream()
-    if external:
-        handle = ctypes.c_void_p()
-        torch.cuda.synchronize()
-        assert ctypes.CDLL("libcuda.so.1").cuStreamCreate(ctypes.byref(handle), 1) == 0
-        side = torch.cuda.ExternalStream(handle.value)
+    side = new_stream(torch, external)
     copies = []
     for value in range(5):
         source = full(torch, value)
@@ -62,6 +66,13 @@ def test_record_stream_covers_work_that_is_queued_after_it(torch, external):
         full(torch, 255)
     torch.cuda.synchronize()
     assert [copy.unique().tolist() for copy in copies] == [[value] for value in range(5)]
+
+
+def test_an_adopted_external_stream_reuses_its_blocks_at_once(torch):
+    stream = new_stream(torch, external=True)
+    usmm.torch.adopt_stream(stream)
+    with torch.cuda.stream(stream):
+        assert len({full(torch, 1, 64 * MIB).data_ptr() for _ in range(100)}) <= 2
 
 
 def test_a_tensor_outlives_its_busy_external_stream(torch):
@@ -135,10 +146,11 @@ def test_a_graphed_training_step_matches_eager_and_spares_other_tensors(torch):
     assert all(bool((tensor == 7).all()) for tensor in fresh)
 
 
-def test_a_capture_over_two_streams_survives_frees_and_empty_cache(torch):
+@pytest.mark.parametrize("external", [False, True])
+def test_a_capture_over_two_streams_survives_frees_and_empty_cache(torch, external):
     x, doomed, side = full(torch, 1), full(torch, 0), torch.cuda.Stream()
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with torch.cuda.graph(graph, stream=new_stream(torch, external)):
         torch.cuda.empty_cache()
         del doomed
         a = x + 1
