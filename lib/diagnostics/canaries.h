@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "lib/base/range.h"
 #include "lib/streams/device_streams.h"
@@ -22,9 +23,11 @@ class Canaries {
 
  private:
   Result<NativeStream> Stream();
+  Result<void> Finish();
 
   DeviceStreams& device_;
   DeviceStreams::Handle stream_;
+  std::vector<std::vector<unsigned char>> unfinished_reads_;  // The driver may still write to them.
 };
 
 }  // namespace usmm::internal

@@ -147,14 +147,16 @@ class EveryCall : public Scenario {
       const std::uint64_t injected = sim::Totals().injected_failures;
       sim::Configure(config);
       sim::Fail(sim::Call::kAny, failure);
-      ASSERT_NO_THROW(
-          LiveWithOneFailure([&] { return Device::Open(DeviceId(0), options); },
-                             [&](const Device& device) { return TryNewPool({}, device); }));
+      ASSERT_NO_THROW(LiveWithOneFailure(
+          [&] { return Device::Open(DeviceId(0), options); },
+          [&](const Device& device) { return TryNewPool(pool_options, device); }));
       CloseAndCheck();
       if (HasFailure() || sim::Totals().injected_failures == injected) break;
     }
     EXPECT_GT(failure.skip, 20);
   }
+
+  PoolOptions pool_options;
 };
 
 INSTANTIATE_TEST_SUITE_P(, EveryCall,
@@ -167,6 +169,12 @@ TEST_P(EveryCall, FailingInTurnGivesAClearErrorAndLeaksNothing) {
 
 TEST_P(EveryCall, RunningOutOfMemoryInTurnLeaksNothing) {
   FailEach({.status = sim::Status::kOutOfMemory, .spare_cleanup = true});
+}
+
+TEST_P(EveryCall, FailingInTurnIsSafeInGuardMode) {
+  config.queries_per_progress = 2;
+  pool_options.guard = true;
+  FailEach({.status = sim::Status::kUnknown, .spare_cleanup = true});
 }
 
 // What the driver would not take back stays on the pool's books, and goes at the next try.
