@@ -18,4 +18,4 @@ set_tests_properties(hardware PROPERTIES
 
 # The same tests on a simulated driver, so that they stay in working order between runs on a card.
 usmm_add_sim_test(hardware DRIVERS cuda-13.0
-  COMMAND usmm_hardware_test --gtest_brief=1 --gtest_filter=HardwareTest.*-*ShortLived*)
+  COMMAND usmm_hardware_test --gtest_brief=1 --gtest_filter=HardwareTest.*)

@@ -65,7 +65,10 @@ void* Carve(const std::shared_ptr<Pool>& pool, std::size_t bytes,
     if (gap == chunk.gaps.end()) continue;
     auto node = chunk.gaps.extract(gap);
     const std::uintptr_t begin = node.key();
-    Follow(stream, node.mapped().freed);
+    const Clock& freed = node.mapped().freed;
+    // A free that the driver has seen finish needs no wait, on this stream or on any other.
+    if (freed.done() && !stream->lane.clock.Covers(freed)) freed.Observe();
+    Follow(stream, freed);
     node.key() += size;
     if (node.key() < node.mapped().end) chunk.gaps.insert(std::move(node));
     ++chunk.blocks;
