@@ -1,3 +1,4 @@
+# graphs_test.cc comes last: on old drivers its graphs keep their memory for good.
 add_executable(usmm_scenarios
   devices_test.cc limits_test.cc matrix_test.cc pressure_test.cc scenario.cc streams_test.cc
   versions_test.cc graphs_test.cc)
@@ -17,3 +18,20 @@ usmm_add_sim_test(process DRIVERS cuda-13.0-partial hip-7.1-partial
 # The suites that run on any device, on every simulated version.
 usmm_add_sim_test(conformance SELECT_DEVICE COMMAND usmm_conformance_test --gtest_brief=1)
 usmm_add_sim_test(matrix COMMAND usmm_matrix_test)
+
+# Plug-ins that each linked the static library would each have a usmm of their own.
+if(USMM_SHARED)
+  add_executable(usmm_plugins_test plugins_test.cc)
+  target_compile_options(usmm_plugins_test PRIVATE -O0)
+  target_link_libraries(usmm_plugins_test PRIVATE GTest::gtest_main ${CMAKE_DL_LIBS})
+  foreach(name FIRST SECOND)
+    add_library(usmm_plugin_${name} MODULE plugin.cc)
+    target_link_libraries(usmm_plugin_${name} PRIVATE usmm::usmm)
+    target_compile_definitions(usmm_plugins_test PRIVATE
+      ${name}_PLUGIN="$<TARGET_FILE:usmm_plugin_${name}>")
+    add_dependencies(usmm_plugins_test usmm_plugin_${name})
+  endforeach()
+  add_test(NAME plugins COMMAND usmm_plugins_test)
+  set_tests_properties(plugins PROPERTIES LABELS cpu ENVIRONMENT USMM_DEVICE=cpu)
+  usmm_add_sim_test(plugins DRIVERS cuda-13.0 hip-7.1 SELECT_DEVICE COMMAND usmm_plugins_test)
+endif()

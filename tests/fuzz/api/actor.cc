@@ -18,6 +18,7 @@ const std::vector<Actor::Operation>& Actor::Operations() {
       {"transfer", 2, &Actor::Transfer},
       {"misuse", 10, &Actor::Misuse},
       {"hand over", 30, &Actor::HandOver},
+      {"spill", 3, &Actor::Spill},
       {"trim", 4, &Actor::Trim},
       {"retune", 2, &Actor::Retune},
       {"replace pool", 1, &Actor::ReplacePool},
@@ -112,7 +113,11 @@ void Actor::AllocateOn(int index, const std::shared_ptr<Account>& account) {
   const Queue& queue = queues_[index];
   const std::size_t size = AnySize();
   const std::size_t alignment = AnyAlignment();
-  const Result<void*> result = account->pool->AllocateAsync(size, Ref(queue), alignment);
+  const Pool& pool = *account->pool;
+  // Zeros are really written, and a scheduler of the caller's own takes no such work.
+  const bool zeroed = size <= 4096 && queue.sort != Sort::kCallbacks && random_.OneIn(200);
+  const Result<void*> result = zeroed ? pool.AllocateZeroedAsync(size, Ref(queue), alignment)
+                                      : pool.AllocateAsync(size, Ref(queue), alignment);
   if (account->kind == Kind::kDevice && account->device != queue.device) {
     Check(!result, "device memory was allocated on another device's stream");
     return;
@@ -281,6 +286,21 @@ void Actor::HandOver() {
   blocks_.pop_back();
   block.home = -1;
   if (std::optional<Block> taken = world_.Exchange(std::move(block))) blocks_.push_back(*taken);
+}
+
+// A request for the largest size, with a handler that frees blocks to make room.
+void Actor::Spill() {
+  const std::shared_ptr<Account>& account = world_.AnyAccount(random_);
+  if (world_.plan().threads > 1 || !Reaches(queues_[0], *account)) return;
+  account->pool->SetOutOfMemoryHandler([this](const Error&) {
+    FreeAsync();
+    return !random_.OneIn(8);
+  });
+  const std::size_t size = std::size_t{1} << world_.plan().largest_size_log2;
+  const Result<void*> result = account->pool->Allocate(size);
+  account->pool->SetOutOfMemoryHandler(nullptr);
+  // The handler's last free may have made room that it did not ask to use.
+  if (result) Admit(result, {nullptr, size, account, 0}, 0);
 }
 
 void Actor::Trim() {

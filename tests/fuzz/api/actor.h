@@ -69,6 +69,7 @@ class Actor {
   void Misuse();
   void HandOver();
   // Pools and devices.
+  void Spill();
   void Trim();
   void Retune();
   void ReplacePool();

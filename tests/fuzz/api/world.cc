@@ -108,6 +108,8 @@ std::shared_ptr<Account> World::NewAccount(Random& random) const {
   // A capturing stream's earlier frees cannot be fenced, so a wait for them lasts until the limit.
   if (plan_.captures) options.wait_limit = {};
   if (random.OneIn(4)) options.release_threshold = random.Below(64) * kMiB;
+  // Guard mode really writes its canaries, which makes it slow.
+  account->guarded = options.guard = random.OneIn(60);
   options.shareable = account->kind == Kind::kDevice && !account->pages && random.OneIn(8);
   Result<Pool> pool = device.CreatePool(account->kind, options);
   if (pool.code() == ErrorCode::kUnsupported) {
@@ -143,7 +145,8 @@ void World::CheckRefusal(const Account& account, const Error& error, std::size_t
   }
   // Mapped pages may refuse only if the live blocks and the request need more pages than the cap.
   const bool knowable = plan_.threads == 1 && !plan_.failures && !plan_.captures;
-  if (!knowable || !account.pages || account.recapped || error.driver_code != 0) return;
+  if (!knowable || !account.pages || account.recapped || account.guarded || error.driver_code != 0)
+    return;
   std::size_t pages = (error.requested_bytes + std::min(alignment, kPage)) / kPage + 2;
   std::uintptr_t counted = 0;
   for (const auto& [base, entry] : live_) {

@@ -74,6 +74,7 @@ struct Account {
   int device = 0;
   Kind kind = Kind::kDevice;
   bool pages = false;
+  bool guarded = false;
   bool recapped = false;  // Its live blocks may then sit in large pages from before the cap.
   std::atomic<std::size_t> live_bytes = 0;
 };
