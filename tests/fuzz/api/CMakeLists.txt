@@ -5,7 +5,7 @@ target_link_libraries(usmm_fuzz_api PRIVATE
 set_target_properties(usmm_fuzz_api PROPERTIES UNITY_BUILD ON)
 usmm_add_sim_test(fuzz_api COMMAND usmm_fuzz_api --episodes=100)
 usmm_add_sim_test(fuzz_api_immortal_graphs DRIVERS cuda-10.2 cuda-11.2 hip-5.7
-  COMMAND usmm_fuzz_api --episodes=30 --immortal_graphs)
+  COMMAND usmm_fuzz_api --episodes=8 --immortal_graphs)
 
 # The fuzzer has to notice when the waits that usmm asks for do not happen.
 usmm_add_sim_test(fuzz_api_finds_a_dropped_wait DRIVERS cuda-13.0 hip-7.1

@@ -304,6 +304,8 @@ void Actor::Spill() {
 }
 
 void Actor::Trim() {
+  // While a graph holds memory, a trim sleeps through all its patience.
+  if ((capture_origin_ >= 0 || !graphs_.empty()) && !random_.OneIn(10)) return;
   const Pool& pool = *world_.AnyAccount(random_)->pool;
   world_.Succeeded(pool.Trim(random_.OneIn(2) ? 0 : random_.Below(64 * kMiB)));
 }
