@@ -297,7 +297,7 @@ void Arena::CollectRecalled() {
 }
 
 template <typename Predicate>
-void Arena::GiveRecalledTo(Lane& lane, Predicate is_safe) {
+void Arena::GiveRecalledTo(Lane& lane, const Predicate& is_safe) {
   for (const auto& batch : recalled_.Take(is_safe)) {
     for (const Range& range : batch.items) {
       // The map has had entries for these granules, so setting them cannot fail.

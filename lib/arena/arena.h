@@ -30,7 +30,7 @@ class Arena final : public Allocator {
     std::size_t limit = 0;  // On reserved bytes.
     Rounding rounding;
     MemoryChecker* checker = nullptr;
-    bool quick = true;        // Whether frees may take the fast path, unseen by the front end.
+    bool quick = true;  // Whether frees may take the fast path, unseen by the front end.
   };
 
   Arena(Backend& backend, const Options& options);
@@ -87,7 +87,7 @@ class Arena final : public Allocator {
   void RecallAll();
   void CollectRecalled();
   template <typename Predicate>
-  void GiveRecalledTo(Lane& lane, Predicate is_safe);
+  void GiveRecalledTo(Lane& lane, const Predicate& is_safe);
   void RetireSpentLanes();
 
   LaneTable lanes_;

@@ -163,7 +163,7 @@ Block Lane::Locate(Address address) {
 }
 
 template <typename Predicate>
-bool Lane::ReleasePending(Predicate is_safe) {
+bool Lane::ReleasePending(const Predicate& is_safe) {
   std::vector<Deferred<Address>::Batch> batches;
   const Guard guard(lock_);
   batches = inbox_.Take(is_safe);

@@ -106,7 +106,7 @@ class alignas(64) Lane {
   void NoteStreamWork() { last_free_ = timeline_->now(); }
   void AddExtent(const Extent& extent);
   template <typename Predicate>
-  bool ReleasePending(Predicate is_safe);
+  bool ReleasePending(const Predicate& is_safe);
 
   friend class LaneStore;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <iterator>
 
 #include "lib/base/try.h"
 
@@ -54,7 +55,9 @@ Result<void> Pages::Grow(const Need& need, const Allowance& allowance) {
                   page_size, allowance.room(), unmapped_.Around(plan->begin).end - plan->begin});
     // Ending on a round address lets the system use huge pages.
     const Address round_end = AlignDown(plan->begin + step, std::max(kSmallestStep, granularity_));
-    plan->end = std::max(plan->end, round_end >= plan->end ? round_end : plan->begin + AlignDown(step, granularity_));
+    plan->end =
+        std::max(plan->end,
+                 round_end >= plan->end ? round_end : plan->begin + AlignDown(step, granularity_));
   }
 
   for (Address begin = plan->begin; begin < plan->end; begin += page_size) {
@@ -66,7 +69,8 @@ Result<void> Pages::Grow(const Need& need, const Allowance& allowance) {
     mapped_since_look_ = kUnlimited;
     return mapped;
   }
-  if (need.bytes < kSmallestStep && !allowance.tight) mapper_.ExpectDenseUse(ToPointer(plan->begin), plan->size());
+  if (need.bytes < kSmallestStep && !allowance.tight)
+    mapper_.ExpectDenseUse(ToPointer(plan->begin), plan->size());
   // All at once, so that no other thread takes the first pages while the last are mapped.
   stock_.idle.Insert(*plan);
   mapped_since_look_ += plan->size();
@@ -162,8 +166,9 @@ Result<void> Pages::Release(std::size_t bytes) {
   const std::size_t goal = SaturatingSub(mapped_bytes_, bytes);
   for (const Range& hole : stock_.idle.SmallestFirst()) {
     for (Address below = hole.end; mapped_bytes_ > goal;) {
-      auto page = pages_.lower_bound(below);
-      if (page == pages_.begin() || (--page)->first < hole.begin) break;
+      const auto above = pages_.lower_bound(below);
+      if (above == pages_.begin() || std::prev(above)->first < hole.begin) break;
+      const auto page = std::prev(above);
       below = page->first;
       if (page->second.end <= hole.end) USMM_TRY(UnmapPage(below));
     }

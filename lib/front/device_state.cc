@@ -80,7 +80,7 @@ Result<std::shared_ptr<DeviceState>> DeviceState::Create(std::unique_ptr<Backend
   USMM_ASSIGN(const DeviceInfo hardware, DescribeHardware(*backend, options, settings));
   USMM_ASSIGN(DeviceInfo info, Lower(hardware, options, settings));
   std::shared_ptr<Backend> shared(backend.release(), [](Backend* unused) {
-    IsGone(*unused) ? Process::Get().Abandon(unused) : delete unused;
+    IsGone(*unused) ? Process::Get().Abandon(std::shared_ptr<Backend>(unused)) : delete unused;
   });
   auto streams = DeviceStreams::Make(std::move(shared), info.id, options.context);
   return std::make_shared<DeviceState>(std::move(info), hardware.max_alloc_size, settings,

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lib/base/try.h"
+#include "lib/front/process.h"
 
 namespace usmm::internal {
 namespace {
@@ -73,19 +74,17 @@ class Filler {
 
   // The stream, or the graph that it records, keeps the host's copy for as long as it is needed.
   Result<void> CopyTile(Extent2D tile) {
-    using Bytes = std::shared_ptr<std::vector<unsigned char>>;
-    auto bytes = std::make_unique<Bytes>(std::make_shared<Bytes::element_type>());
-    while ((*bytes)->size() < tile.width * tile.height) {
-      (*bytes)->insert((*bytes)->end(), pattern_.begin(), pattern_.end());
+    const auto bytes = std::make_shared<std::vector<unsigned char>>();
+    while (bytes->size() < tile.width * tile.height) {
+      bytes->insert(bytes->end(), pattern_.begin(), pattern_.end());
     }
-    USMM_TRY(backend_.transfers().Copy(stream_, ToPointer(target_.to), target_.pitch,
-                                       (*bytes)->data(), tile.width, tile));
-    Result<void> kept = backend_.streams().Enqueue(stream_, [keep = *bytes] {});
-    if (kept) return kept;
+    USMM_TRY(backend_.transfers().Copy(stream_, ToPointer(target_.to), target_.pitch, bytes->data(),
+                                       tile.width, tile));
+    if (backend_.streams().Enqueue(stream_, [bytes] {})) return {};
     // The copy is queued all the same. If it cannot be waited for, its source has to stay for good.
     const bool capturing =
         backend_.captures() != nullptr && backend_.captures()->MayBeCapturing(stream_);
-    if (capturing || !backend_.streams().Synchronize(stream_)) (void)bytes.release();
+    if (capturing || !backend_.streams().Synchronize(stream_)) Process::Get().Abandon(bytes);
     return {};
   }
 

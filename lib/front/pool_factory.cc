@@ -113,7 +113,7 @@ Result<Pool> Build(const std::shared_ptr<DeviceState>& device, Kind kind, PoolOp
 }
 
 Result<void> ReserveAtStart(PoolState& pool, std::size_t bytes) {
-  const Result<void> reserved =
+  Result<void> reserved =
       bytes <= pool.limit() ? pool.allocator().Reserve(bytes) : Error(ErrorCode::kOutOfMemory, "");
   if (reserved.code() != ErrorCode::kOutOfMemory) return reserved;
   return ExplainShortage(pool, bytes, reserved.error());

@@ -153,7 +153,7 @@ void PoolState::CountPlainFree(std::size_t bytes, const Points& all_work) {
       std::max(kFewestBatchedBytes, allocator_->RoughReservedBytes() / kBatchesInPool);
   const std::size_t share = std::max(kFullBatch / kMostBatchedFrees,
                                      std::min(bytes, most_bytes) / (most_bytes / kFullBatch) + 1);
-  if ((batch_fill_ += share) < kFullBatch) return;
+  if (batch_fill_.fetch_add(share) + share < kFullBatch) return;
   batch_fill_ = 0;
   bool idle = true;
   for (const Point& point : all_work) {

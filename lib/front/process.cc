@@ -24,9 +24,9 @@ void Process::WatchDriver(const void* driver) {
   AddForkHooks({.in_child = [] { Set(Detour::kForked); }});
 }
 
-void Process::Abandon(Backend* backend) {
+void Process::Abandon(std::shared_ptr<void> object) {
   const Lock lock(mutex_);
-  abandoned_.push_back(backend);
+  abandoned_.push_back(std::move(object));
 }
 
 void Process::Add(std::shared_ptr<PoolState> pool) {

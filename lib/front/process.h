@@ -23,8 +23,8 @@ class Process {
   // Call once a driver is initialised. Exit handlers run in reverse, so usmm's then runs before the
   // driver's own, and stops all later calls to it.
   void WatchDriver(const void* driver);
-  // Keeps a backend that must not be destroyed, where a leak checker can see it.
-  void Abandon(Backend* backend);
+  // Keeps an object that must never be destroyed, where a leak checker can see it.
+  void Abandon(std::shared_ptr<void> object);
 
   WeakList<OpenDevice>& open_devices() { return open_devices_; }
 
@@ -47,7 +47,7 @@ class Process {
   WeakList<OpenDevice> open_devices_;
   Mutex mutex_;
   std::vector<const void*> drivers_;
-  std::vector<Backend*> abandoned_;
+  std::vector<std::shared_ptr<void>> abandoned_;
   std::vector<std::shared_ptr<PoolState>> pools_;
   Relaxed<bool> upkeep_needed_ = false;
 };

@@ -61,7 +61,7 @@ class Deferred {
 
   // Removes the batches for whose points `is_safe` holds.
   template <typename Predicate>
-  std::vector<Batch> Take(Predicate is_safe) {
+  std::vector<Batch> Take(const Predicate& is_safe) {
     std::vector<Batch> taken;
     auto kept = batches_.begin();
     for (Batch& batch : batches_) {

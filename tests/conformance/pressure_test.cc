@@ -49,6 +49,7 @@ TEST_P(Conformance, OfSixteenThreadsThatWantMostOfTheCapOneGetsIt) {
   std::latch start(16);
   {
     std::vector<std::jthread> threads;
+    threads.reserve(blocks.size());
     for (void*& block : blocks) {
       threads.emplace_back([&] {
         const Stream stream = MakeStream();

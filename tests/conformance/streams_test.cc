@@ -246,8 +246,8 @@ TEST_P(Conformance, ThreadsFreeEachOthersBlocksWithoutOverlap) {
     }
   };
   {
-    std::vector<std::jthread> threads;
-    for (unsigned seed = 0; seed < 4; ++seed) threads.emplace_back(work, seed);
+    std::vector<std::jthread> threads(4);
+    for (unsigned seed = 0; seed < threads.size(); ++seed) threads[seed] = std::jthread(work, seed);
   }
   for (const Marked& left : exchange) EXPECT_OK(FreeIdle(left.block));
   EXPECT_EQ(pool.stats().live_bytes, 0U);
