@@ -8,7 +8,7 @@
 // Prints why a call was refused. Returns whether that is the reason expected.
 template <typename T>
 bool Refused(const usmm::Result<T>& result, usmm::ErrorCode expected) {
-  std::cout << usmm::ToString(result.code()) << ": " << result.error().message << '\n';
+  std::cout << result.error().message << '\n';
   return result.code() == expected;
 }
 

@@ -8,7 +8,7 @@ enum { kCount = 1000, kCap = 64 << 20 };
 
 static void Check(usmm_result_t result) {
   if (result == USMM_SUCCESS) return;
-  fprintf(stderr, "%s: %s\n", usmm_result_string(result), usmm_last_error()->message);
+  fprintf(stderr, "%s\n", usmm_last_error()->message);
   exit(EXIT_FAILURE);
 }
 
@@ -34,9 +34,9 @@ int main(void) {
 
   right &= usmm_alloc(pool, kCap + 1, 0, &block) == USMM_ERROR_OUT_OF_MEMORY;
   right &= usmm_last_error()->shortage == USMM_SHORTAGE_CAP;
-  printf("over the cap: %s\n", usmm_last_error()->message);
+  printf("%s\n", usmm_last_error()->message);
   right &= usmm_alloc(pool, SIZE_MAX, 0, &block) == USMM_ERROR_INVALID_SIZE;
-  printf("over the limit: %s\n", usmm_last_error()->message);
+  printf("%s\n", usmm_last_error()->message);
 
   usmm_pool_release(pool);
   usmm_stream_release(stream);

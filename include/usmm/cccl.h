@@ -1,4 +1,4 @@
-// A CCCL memory resource, for libcu++, RMM and whatever else takes a cuda::mr::resource_ref.
+// A CCCL memory resource, for whatever takes a cuda::mr::resource_ref.
 //
 //   usmm::CcclResource<usmm::Kind::kDevice> resource(usmm::CudaDevice(0));
 //   void* block = resource.allocate(stream, bytes);
