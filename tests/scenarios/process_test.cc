@@ -15,6 +15,9 @@
 #include "tests/sim/sim.h"
 #include "usmm/usmm.h"
 
+// ThreadSanitizer would otherwise sleep for a second at the exit of every forked child.
+extern "C" const char* __tsan_default_options() { return "atexit_sleep_ms=0"; }
+
 namespace usmm::scenarios {
 namespace {
 
