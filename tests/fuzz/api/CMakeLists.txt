@@ -3,7 +3,11 @@ target_compile_options(usmm_fuzz_api PRIVATE -O2)
 target_link_libraries(usmm_fuzz_api PRIVATE
   usmm::usmm usmm_sim absl::btree absl::flags absl::flags_parse)
 set_target_properties(usmm_fuzz_api PROPERTIES UNITY_BUILD ON)
-usmm_add_sim_test(fuzz_api COMMAND usmm_fuzz_api --episodes=$<IF:$<BOOL:${USMM_SANITIZE}>,30,100>)
+set(episodes 100)
+if(USMM_SANITIZE)
+  set(episodes 30)
+endif()
+usmm_add_sim_test(fuzz_api COMMAND usmm_fuzz_api --episodes=${episodes})
 usmm_add_sim_test(fuzz_api_immortal_graphs DRIVERS cuda-10.2 cuda-11.2 hip-5.7
   COMMAND usmm_fuzz_api --episodes=8 --immortal_graphs)
 
