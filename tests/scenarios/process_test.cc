@@ -51,7 +51,7 @@ void CheckExitsCleanly(pid_t child) {
 
 // The simulated driver is the one that the test's folder names, whatever else is installed.
 std::string Vendor() {
-  ListDevices().value();
+  if (sim::LoadedDriver().vendor == sim::Driver::Vendor::kNone) ListDevices().value();
   return sim::LoadedDriver().cuda() ? "cuda" : "hip";
 }
 
@@ -103,11 +103,12 @@ struct Belongings {
   std::optional<Pool> pool;
 };
 
+thread_local Belongings per_thread;
+
 // The simulated driver aborts the process if it is called after its shutdown.
 TEST(Process, StaticsAndThreadLocalsMayOutliveTheDriver) {
   InANewProcess([] {
     static Belongings older_than_the_driver;
-    thread_local Belongings per_thread;
     older_than_the_driver.Fill();
     per_thread.Fill();
     std::thread([] { per_thread.Fill(); }).join();
@@ -130,6 +131,9 @@ void InTheForkedChild(const Device& gpu, const Stream& stream, const Device& cpu
 }
 
 TEST(Process, AChildForkedAmidAllocationsKeepsTheCpuAndIsToldOfTheGpu) {
+#ifdef WITH_ADDRESS_SANITIZER
+  GTEST_SKIP() << "AddressSanitizer's own heap is not safe in the child of a threaded process";
+#endif
   InANewProcess([] {
     const Device gpu = *Device::Open(Vendor());
     const Device cpu = *Device::Open("cpu");
