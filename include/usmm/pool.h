@@ -73,7 +73,8 @@ struct PoolStats {
   std::size_t reserved_bytes = 0;  // Held from the driver.
   std::size_t pending_bytes = 0;   // Freed, but waiting for another stream, a graph or the device.
   std::size_t cached_bytes = 0;    // The rest: free memory, and padding.
-  // Exact, except that it may be off by the requests in flight while threads race.
+  // Exact, unless threads race on several streams. Then it may be off by the requests in flight,
+  // and up to a sixteenth too low.
   std::size_t peak_live_bytes = 0;
   std::size_t peak_reserved_bytes = 0;
   std::size_t live_blocks = 0;

@@ -2,11 +2,14 @@
 //
 // Each lane has a ceiling, and the ceilings add up to no more than the peak. Below its ceiling a
 // lane cannot set a record, so it tells no one. Above it, it takes back the room that other lanes
-// are not using, and only if that is too little does the peak rise. That is exact unless the other
-// lanes change meanwhile.
+// are not using, and only if that is too little does the peak rise. That is exact.
+//
+// Threads that race near the peak would queue here, so their lanes may pass their ceilings by a
+// margin before they tell. The peak can then fall short by those margins.
 #ifndef USMM_LIB_ARENA_LIVE_LEDGER_H_
 #define USMM_LIB_ARENA_LIVE_LEDGER_H_
 
+#include <chrono>
 #include <cstddef>
 #include <mutex>
 
@@ -29,7 +32,7 @@ class LiveLedger {
     void Add(std::size_t bytes) {
       const std::size_t live = live_ + bytes;
       live_ = live;
-      if (live > ceiling_) [[unlikely]] {
+      if (live > alarm_) [[unlikely]] {
         ledger_->Raise(*this);
       }
     }
@@ -45,9 +48,10 @@ class LiveLedger {
     friend class LiveLedger;
 
     Relaxed<std::size_t> live_;
-    // These three are written under the ledger's mutex.
-    Relaxed<std::size_t> ceiling_;
-    Relaxed<bool> listed_;  // It may have room to spare.
+    // The rest is written under the ledger's mutex.
+    Relaxed<std::size_t> alarm_;  // The ceiling, and any margin.
+    Relaxed<bool> listed_;        // It may have room to spare.
+    std::size_t ceiling_ = 0;
     Account* next_ = nullptr;
     LiveLedger* ledger_ = nullptr;
   };
@@ -60,6 +64,7 @@ class LiveLedger {
   void Offer(Account& account);
   void Close(Account& account);
 
+  bool IsRacing(bool contended);
   void List(Account& account);
   void SetCeiling(Account& account, std::size_t ceiling);
   // Takes the first listed account's room away.
@@ -68,6 +73,7 @@ class LiveLedger {
   std::mutex mutex_;
   Account* listed_ = nullptr;
   std::size_t ceilings_ = 0;
+  std::chrono::steady_clock::time_point racing_until_;
   Relaxed<std::size_t> peak_;
 };
 
