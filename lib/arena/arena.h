@@ -41,6 +41,12 @@ class Arena final : public Allocator {
     return lane != nullptr ? lane->TryAllocate(this, stream, bytes) : 0;
   }
 
+  // The same for any thread, and when the lane's tables have to grow.
+  Address AllocateInLane(const StreamState* stream, std::size_t bytes) {
+    Lane* lane = lanes_.Hint(stream);
+    return lane != nullptr ? lane->Allocate(this, stream, bytes) : 0;
+  }
+
   // Looks in every arena of the process.
   static Block Locate(Address address);
 

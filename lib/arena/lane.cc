@@ -86,17 +86,25 @@ void Lane::StopQuickFrees() {
   quick_ = false;
 }
 
-bool Lane::TryDefer(const StreamState& stream, Address block) {
+bool Lane::TryFreeOn(const StreamState& stream, Address block) {
   const Guard guard(lock_);
   const bool own = stream_ == &stream;
-  if (!quick_ || (ordered_ ? own : !own && stream_ != nullptr)) return false;
-  Blocks::Entry& entry = blocks_->Find(block);
-  if (entry.key != block) return false;
-  inbox_.Add(stream.timeline, block, entry.bytes);
+  if (!quick_ || !(ordered_ || own || stream_ == nullptr)) return false;
+  Blocks::Entry* entry = blocks_->FindPlain(block);
+  if (entry == nullptr) return false;
+  const bool waits = !(ordered_ && own);
+  if (waits) inbox_.Add(stream.timeline, block, entry->bytes);
   if (ordered_) NoteStreamWork();
-  CountFree(entry.bytes);
-  entry.key |= Blocks::kFreed;
+  CountFree(entry->bytes);
+  waits ? blocks_->Withhold(*entry) : blocks_->ReleasePlain(*entry);
   return true;
+}
+
+Address Lane::Allocate(const Allocator* arena, const StreamState* stream, std::size_t bytes) {
+  const Guard guard(lock_);
+  const Address block = Serves(arena, stream) ? blocks_->Allocate(bytes) : 0;
+  if (block != 0) CountAllocation(bytes);
+  return block;
 }
 
 Address Lane::Allocate(const Allocator* arena, const Request& request, const Extent* loan) {
@@ -132,11 +140,7 @@ bool Lane::Free(Address block, Disposal& disposal, std::optional<Point> freed_on
   if ((entry.key & Blocks::kMarked) != 0) uses = std::move(uses_.extract(block).mapped());
   entry.key &= ~Blocks::kMarked;
   CountFree(bytes);
-  if (waits) {
-    entry.key |= Blocks::kFreed;
-  } else {
-    blocks_->Release(entry);
-  }
+  waits ? blocks_->Withhold(entry) : blocks_->Release(entry);
   return true;
 }
 

@@ -31,7 +31,7 @@ class alignas(64) Lane {
     LiveLedger* ledger = nullptr;
     std::shared_ptr<StreamState> stream;  // Null for blocks that are usable anywhere.
     bool ordered = false;
-    bool quick = false;  // Whether TryFree and TryDefer may succeed.
+    bool quick = false;  // Whether TryFree and TryFreeOn may succeed.
     Rounding rounding;
   };
 
@@ -45,18 +45,20 @@ class alignas(64) Lane {
   // For a lane with no blocks. What it still holds is forgotten.
   void Recycle();
 
-  // The fast paths. They do nothing if the lane is not the expected one or the case is not plain.
+  // The hits. They call nothing, and do nothing unless the lane is the expected one, this thread is
+  // its lock's favourite, and the case is plain.
   Address TryAllocate(const Allocator* arena, const StreamState* stream, std::size_t bytes);
-  bool MayFreeQuickly(const StreamState* stream) const { return quick_stream_ == stream; }
   bool TryFree(const StreamState* stream, Address block);
-  // For a free that has to wait for `stream` alone, which records its own fences and is not
-  // capturing.
-  bool TryDefer(const StreamState& stream, Address block);
+  // For any thread: a free that involves one stream, which records its own fences and is not
+  // capturing. It too does nothing in other cases.
+  bool TryFreeOn(const StreamState& stream, Address block);
   void StopQuickFrees();
 
   bool Serves(const Allocator* arena, const StreamState* stream) const {
     return arena_ == arena && stream_ == stream;
   }
+  // With the default alignment, in constant time.
+  Address Allocate(const Allocator* arena, const StreamState* stream, std::size_t bytes);
   // 0 only if nothing fits, even after adding `loan`, which must be idle.
   Address Allocate(const Allocator* arena, const Request& request, const Extent* loan = nullptr);
   // `freed_on` is the end of the work on the disposal's stream, if it has one.
@@ -132,30 +134,32 @@ class alignas(64) Lane {
 
 inline Address Lane::TryAllocate(const Allocator* arena, const StreamState* stream,
                                  std::size_t bytes) {
-  const Guard guard(lock_);
-  if (!Serves(arena, stream)) [[unlikely]] {
+  const BiasedLock::FavouriteGuard favoured(lock_);
+  if (!favoured || !Serves(arena, stream) || !account_.CanAddQuietly(bytes) || !blocks_->prepared())
+      [[unlikely]] {
     return 0;
   }
-  const Address block = blocks_->Allocate(bytes);
+  const Address block = blocks_->AllocatePrepared(bytes);
   if (block != 0) [[likely]] {
-    CountAllocation(bytes);
+    allocations_ += 1;
+    account_.AddQuietly(bytes);
   }
   return block;
 }
 
 inline bool Lane::TryFree(const StreamState* stream, Address block) {
-  const Guard guard(lock_);
-  if (!MayFreeQuickly(stream)) [[unlikely]] {
+  const BiasedLock::FavouriteGuard favoured(lock_);
+  if (!favoured || quick_stream_ != stream || !account_.CanSubtractQuietly()) [[unlikely]] {
     return false;
   }
-  Blocks::Entry& entry = blocks_->Find(block);
-  // A pointer with low bits set finds no entry, so this matches only a live block with no flags.
-  if (entry.key != block) [[unlikely]] {
+  Blocks::Entry* entry = blocks_->FindPlain(block);
+  if (entry == nullptr) [[unlikely]] {
     return false;
   }
   NoteStreamWork();
-  CountFree(entry.bytes);
-  blocks_->Release(entry);
+  frees_ += 1;
+  account_.SubtractQuietly(entry->bytes);
+  blocks_->ReleasePlain(*entry);
   return true;
 }
 

@@ -30,19 +30,19 @@ class LiveLedger {
     std::size_t live() const { return live_; }
 
     void Add(std::size_t bytes) {
-      const std::size_t live = live_ + bytes;
-      live_ = live;
-      if (live > alarm_) [[unlikely]] {
-        ledger_->Raise(*this);
-      }
+      live_ += bytes;
+      if (live_ > alarm_) ledger_->Raise(*this);
     }
-
     void Subtract(std::size_t bytes) {
       live_ -= bytes;
-      if (!listed_) [[unlikely]] {
-        ledger_->Offer(*this);
-      }
+      if (!listed_) ledger_->Offer(*this);
     }
+
+    // The same, for when the ledger need not hear of it.
+    bool CanAddQuietly(std::size_t bytes) const { return live_ + bytes <= alarm_; }
+    bool CanSubtractQuietly() const { return listed_; }
+    void AddQuietly(std::size_t bytes) { live_ += bytes; }
+    void SubtractQuietly(std::size_t bytes) { live_ -= bytes; }
 
    private:
     friend class LiveLedger;

@@ -26,26 +26,35 @@ class BiasedLock {
   };
 
  public:
+  // Holds the lock only if this thread is favoured. It makes no call, which keeps a fast path a
+  // leaf.
+  class FavouriteGuard {
+   public:
+    explicit FavouriteGuard(BiasedLock& lock) : seat_(lock.EnterAsFavourite()) {}
+    FavouriteGuard(const FavouriteGuard&) = delete;
+    FavouriteGuard& operator=(const FavouriteGuard&) = delete;
+    ~FavouriteGuard() {
+      if (seat_ != nullptr) seat_->inside.store(nullptr, std::memory_order_release);
+    }
+
+    explicit operator bool() const { return seat_ != nullptr; }
+
+   private:
+    Seat* seat_;
+  };
+
   class Guard {
    public:
-    explicit Guard(BiasedLock& lock) : lock_(lock), seat_(lock.EnterAsFavourite()) {
-      if (seat_ == nullptr) [[unlikely]] {
-        lock.lock();
-      }
+    explicit Guard(BiasedLock& lock) : lock_(lock), favourite_(lock) {
+      if (!favourite_) lock.lock();
     }
-    Guard(const Guard&) = delete;
-    Guard& operator=(const Guard&) = delete;
     ~Guard() {
-      if (seat_ != nullptr) [[likely]] {
-        seat_->inside.store(nullptr, std::memory_order_release);
-      } else {
-        lock_.unlock();
-      }
+      if (!favourite_) lock_.unlock();
     }
 
    private:
     BiasedLock& lock_;
-    Seat* seat_;
+    const FavouriteGuard favourite_;
   };
 
   // The unbiased way in. A thread may hold many locks this way.

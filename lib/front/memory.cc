@@ -27,16 +27,14 @@ Result<void> FreeChecked(void* pointer, const StreamRef* stream, bool idle) {
   return block.pool->Free(block, &*resolved, /*idle=*/false);
 }
 
-// Keeps the other paths, and the stack that they need, out of the fastest one.
+// These two keep the other paths, and the stack that they need, out of the fastest one.
 [[gnu::noinline]] Result<void> FreeSlowly(void* block, StreamRef stream) {
-  const internal::StreamState& state = Access::Unwrap(stream);
-  internal::Lane* lane = internal::OwnerMap::Find(ToAddress(block));
-  // A bare handle's stand-in is never marked as used.
-  if (lane != nullptr && state.used && !internal::AnyDetour() && !state.MayBeCapturing() &&
-      lane->TryDefer(state, ToAddress(block))) {
-    return {};
-  }
   return FreeChecked(block, &stream, /*idle=*/false);
+}
+
+[[gnu::noinline]] Result<void> FreeInLane(internal::Lane& lane, void* block, StreamRef stream) {
+  if (lane.TryFreeOn(Access::Unwrap(stream), ToAddress(block))) return {};
+  return FreeSlowly(block, stream);
 }
 
 std::optional<PointerInfo> Describe(const Located& block) {
@@ -51,11 +49,15 @@ std::optional<PointerInfo> Describe(const Located& block) {
 [[gnu::flatten]] Result<void> FreeAsync(void* block, StreamRef stream) {
   const internal::StreamState& state = Access::Unwrap(stream);
   internal::Lane* lane = internal::OwnerMap::Find(ToAddress(block));
-  if (lane != nullptr && lane->MayFreeQuickly(&state) && !internal::AnyDetour() &&
-      !state.MayBeCapturing() && lane->TryFree(&state, ToAddress(block))) [[likely]] {
+  // A bare handle's stand-in is never marked as used.
+  if (lane == nullptr || !state.used || internal::AnyDetour() || state.MayBeCapturing())
+      [[unlikely]] {
+    return FreeSlowly(block, stream);
+  }
+  if (lane->TryFree(&state, ToAddress(block))) [[likely]] {
     return {};
   }
-  return FreeSlowly(block, stream);
+  return FreeInLane(*lane, block, stream);
 }
 
 Result<void> Free(void* block) { return FreeChecked(block, nullptr, /*idle=*/false); }

@@ -19,10 +19,16 @@ constexpr std::size_t kDefaultRowAlignment = 512;
 // How long a trim waits for work that is about to finish.
 constexpr std::chrono::milliseconds kTrimPatience(5);
 
-// Keeps the general path, and the stack that it needs, out of the fast one.
+// These two keep the other paths, and the stack that they need, out of the fastest one.
 [[gnu::noinline]] Result<void*> AllocateSlowly(PoolState& pool, std::size_t bytes,
                                                std::size_t alignment, StreamRef stream) {
   return pool.Allocate(bytes, alignment, &stream);
+}
+
+[[gnu::noinline]] Result<void*> AllocateInLane(PoolState& pool, std::size_t bytes,
+                                               std::size_t alignment, StreamRef stream) {
+  const internal::Address block = pool.quick_arena().AllocateInLane(&Access::Unwrap(stream), bytes);
+  return block != 0 ? internal::ToPointer(block) : AllocateSlowly(pool, bytes, alignment, stream);
 }
 
 Result<std::size_t> Multiply(const PoolState& pool, std::size_t count, std::size_t size,
@@ -65,18 +71,22 @@ Result<void> ZeroAtOnce(const PoolState& pool, void* block, std::size_t bytes) {
 
 [[gnu::flatten]] Result<void*> Pool::AllocateAsync(std::size_t bytes, StreamRef stream,
                                                    std::size_t alignment) const {
-  if (const internal::Address block =
-          state_->TryAllocate(bytes, alignment, &Access::Unwrap(stream))) [[likely]] {
+  PoolState& pool = *state_;
+  const internal::StreamState& state = Access::Unwrap(stream);
+  if (!pool.IsQuick(bytes, alignment, &state)) [[unlikely]] {
+    return AllocateSlowly(pool, bytes, alignment, stream);
+  }
+  if (const internal::Address block = pool.quick_arena().TryAllocate(&state, bytes)) [[likely]] {
     return internal::ToPointer(block);
   }
-  return AllocateSlowly(*state_, bytes, alignment, stream);
+  return AllocateInLane(pool, bytes, alignment, stream);
 }
 
 Result<void*> Pool::Allocate(std::size_t bytes, std::size_t alignment) const {
-  if (const internal::Address block = state_->TryAllocate(bytes, alignment, nullptr)) {
-    return internal::ToPointer(block);
-  }
-  return state_->Allocate(bytes, alignment, nullptr);
+  const internal::Address block = state_->IsQuick(bytes, alignment, nullptr)
+                                      ? state_->quick_arena().AllocateInLane(nullptr, bytes)
+                                      : 0;
+  return block != 0 ? internal::ToPointer(block) : state_->Allocate(bytes, alignment, nullptr);
 }
 
 Result<void*> Pool::AllocateArray(std::size_t count, std::size_t size,

@@ -29,13 +29,13 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   PoolState(std::shared_ptr<DeviceState> device, Kind kind, const PoolOptions& options,
             std::unique_ptr<Allocator> allocator, Arena* quick_arena);
 
-  // The fast path: a valid request with the default alignment that its lane can serve. Else 0.
-  Address TryAllocate(std::size_t bytes, std::size_t alignment, const StreamState* stream) const {
-    const bool plain = bytes - 1 < quick_max_bytes_ && alignment <= default_alignment_ &&
-                       IsPowerOfTwoOrZero(alignment) && !AnyDetour() &&
-                       (stream == nullptr || !stream->MayBeCapturing());
-    return plain ? quick_arena_->TryAllocate(stream, bytes) : 0;
+  // Whether a request is valid, has the default alignment, and can go straight to its lane.
+  bool IsQuick(std::size_t bytes, std::size_t alignment, const StreamState* stream) const {
+    return bytes - 1 < quick_max_bytes_ &&
+           (alignment == 0 || (alignment <= default_alignment_ && IsPowerOfTwoOrZero(alignment))) &&
+           !AnyDetour() && (stream == nullptr || !stream->MayBeCapturing());
   }
+  Arena& quick_arena() const { return *quick_arena_; }
 
   Result<void*> Allocate(std::size_t bytes, std::size_t alignment, const StreamRef* stream);
   // `block` is live, and from this pool. With no stream, it waits for every device unless `idle`.

@@ -34,34 +34,30 @@ class BinMap {
     summary_ |= std::uint64_t{1} << (bin / 64);
   }
 
-  // Clears the bin if `empty`. No branch, because no predictor could learn this one.
+  // No branch, because no predictor could learn this one. Unless `empty`, `bin` may be any number.
   void ClearIf(unsigned bin, bool empty) {
-    const std::uint64_t word = words_[bin / 64] &= ~(std::uint64_t{empty} << (bin % 64));
-    summary_ &= ~(std::uint64_t{word == 0} << (bin / 64));
+    words_[bin / 64 % words_.size()] &= ~(std::uint64_t{empty} << (bin % 64));
   }
 
   bool IsSet(unsigned bin) const { return (words_[bin / 64] >> (bin % 64) & 1) != 0; }
 
   // The first occupied bin from `bin` up.
-  unsigned Next(unsigned bin) const {
+  unsigned Next(unsigned bin) {
     if (const std::uint64_t here = words_[bin / 64] >> (bin % 64); here != 0) {
       return bin + __builtin_ctzll(here);
     }
-    const std::uint64_t above = summary_ & (~std::uint64_t{1} << (bin / 64));
-    if (above == 0) return kNoBin;
-    const unsigned word = __builtin_ctzll(above);
-    return word * 64 + __builtin_ctzll(words_[word]);
-  }
-
-  unsigned Last() const {
-    if (summary_ == 0) return kNoBin;
-    const auto word = static_cast<unsigned>(std::bit_width(summary_) - 1);
-    return word * 64 + static_cast<unsigned>(std::bit_width(words_[word]) - 1);
+    for (std::uint64_t above = summary_ & (~std::uint64_t{1} << (bin / 64)); above != 0;
+         above &= above - 1) {
+      const unsigned word = __builtin_ctzll(above);
+      if (words_[word] != 0) return word * 64 + __builtin_ctzll(words_[word]);
+      summary_ &= ~(std::uint64_t{1} << word);
+    }
+    return kNoBin;
   }
 
  private:
-  std::uint64_t summary_ = 0;
-  std::array<std::uint64_t, kWords> words_ = {};
+  std::uint64_t summary_ = 0;  // The words that may be occupied. Next corrects it.
+  std::array<std::uint64_t, std::bit_ceil(kWords + 1)> words_ = {};
 };
 
 }  // namespace usmm::internal

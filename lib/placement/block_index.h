@@ -35,12 +35,18 @@ class BlockIndex {
     return entries_[slot];
   }
 
-  // Call before Insert, which then cannot fail.
-  void MakeRoom() {
-    if (room_ == 0) [[unlikely]] {
-      Grow();
+  // The entry with exactly this key, if it has no flags. Null for any other address.
+  Entry* FindKey(Address address) {
+    if (address % kSmallestUnit != 0) return nullptr;
+    for (std::size_t slot = Home(address); entries_[slot].key != 0; slot = (slot + 1) & mask_) {
+      if (entries_[slot].key == address) return &entries_[slot];
     }
+    return nullptr;
   }
+
+  // Insert needs room.
+  bool has_room() const { return room_ > 0; }
+  void Grow();
 
   void Insert(const Entry& entry) {
     std::size_t slot = Home(entry.address());
@@ -68,8 +74,6 @@ class BlockIndex {
  private:
   // Fibonacci hashing.
   std::size_t Home(Address address) const { return (address * 0x9E3779B97F4A7C15) >> shift_; }
-
-  void Grow();
 
   MetadataVector<Entry> entries_;
   std::size_t mask_ = 0;

@@ -5,7 +5,7 @@
 namespace usmm::internal {
 
 Address Blocks::AllocateThoroughly(std::size_t bytes, std::size_t alignment) {
-  index_.MakeRoom();
+  Prepare();
   return Index(placement_.TakeThoroughly(rounding_.Footprint(bytes), alignment), bytes);
 }
 

@@ -27,17 +27,29 @@ class Blocks {
   explicit Blocks(Rounding rounding) : rounding_(rounding) {}
 
   // These return 0 if there is no room; see Placement::Take and TakeThoroughly.
-  Address Allocate(std::size_t bytes);
+  Address Allocate(std::size_t bytes) {
+    Prepare();
+    return AllocatePrepared(bytes);
+  }
   Address AllocateThoroughly(std::size_t bytes, std::size_t alignment);
+
+  // Whether the tables have room for one more block, as AllocatePrepared needs.
+  bool prepared() const { return index_.has_room() && placement_.has_spare_node(); }
+  Address AllocatePrepared(std::size_t bytes);
 
   // The entry of the block that starts at `address`, or one whose key is 0. Valid until a change.
   Entry& Find(Address address) { return index_.Find(address); }
+  // The same for a live block with no flags, or else null.
+  Entry* FindPlain(Address address) { return index_.FindKey(address); }
   // The live block around `address`, or null.
   Entry* FindLive(Address address);
   // The size that was requested.
   std::size_t SizeOf(const Entry& entry) const;
   // Makes the block's addresses free for Allocate.
-  void Release(Entry& entry);
+  void Release(Entry& entry) { (entry.key & kHuge) != 0 ? Merge(entry) : ReleasePlain(entry); }
+  void ReleasePlain(Entry& entry);
+  // Ends the block's life, but keeps its addresses until Release.
+  void Withhold(Entry& entry) { entry.key |= kFreed; }
 
   void Add(const Extent& extent);
   std::vector<Range> RemoveFreeGranules();
@@ -48,12 +60,13 @@ class Blocks {
 
   std::size_t unit() const { return rounding_.unit; }
   std::size_t held_bytes() const { return held_bytes_; }
-  const Placement& placement() const { return placement_; }
+  Placement& placement() { return placement_; }
 
  private:
   Address Index(Placement::Id node, std::size_t bytes);
   void Merge(Entry& entry);
   void DrainCache();
+  void Prepare();
   void ResizeCache();
 
   Rounding rounding_;
@@ -63,7 +76,12 @@ class Blocks {
   Placement placement_;
 };
 
-inline Address Blocks::Allocate(std::size_t bytes) {
+inline void Blocks::Prepare() {
+  if (!index_.has_room()) index_.Grow();
+  if (!placement_.has_spare_node()) placement_.ReserveNodes(1);
+}
+
+inline Address Blocks::AllocatePrepared(std::size_t bytes) {
   const std::size_t size = rounding_.Footprint(bytes);
   if (const Address cached = cache_.Pop(size)) {
     Entry& entry = index_.Find(cached);
@@ -71,7 +89,6 @@ inline Address Blocks::Allocate(std::size_t bytes) {
     entry.bytes = static_cast<std::uint32_t>(bytes);
     return cached;
   }
-  index_.MakeRoom();
   return Index(placement_.Take(size), bytes);
 }
 
@@ -85,8 +102,9 @@ inline Address Blocks::Index(Placement::Id node, std::size_t bytes) {
   return address;
 }
 
-inline void Blocks::Release(Entry& entry) {
-  if ((entry.key & kHuge) == 0 && cache_.Push(rounding_.Footprint(entry.bytes), entry.address())) {
+inline void Blocks::ReleasePlain(Entry& entry) {
+  if (entry.bytes <= cache_.largest() &&
+      cache_.Push(rounding_.Footprint(entry.bytes), entry.address())) {
     entry.key |= kFreed;
   } else {
     Merge(entry);

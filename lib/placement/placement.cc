@@ -7,23 +7,25 @@
 namespace usmm::internal {
 
 // The first and the last node are always absent, so every other one has real neighbours.
-Placement::Placement() : nodes_(2), top_(1) {
-  nodes_[top_].size = kAddressLimit + kGranule;
+Placement::Placement()
+    : nodes_(HeadOf(BinMap::kBins) / sizeof(Node), {.link = kNone}), top_(HeadOf(BinMap::kBins)) {
+  nodes_.emplace_back();
+  At(top_).size = kAddressLimit + kGranule;
   ReserveNodes(1);
 }
 
 void Placement::ReserveNodes(std::size_t count) {
-  for (Id id = spare_; id != kNone && count > 0; id = nodes_[id].next) --count;
+  for (Id id = spare_; id != kNone && count > 0; id = At(id).next) --count;
   for (; count > 0; --count) {
-    if (nodes_.size() == kFirstInBin) throw std::bad_alloc();
+    if ((nodes_.size() + 1) * sizeof(Node) > kTail) throw std::bad_alloc();
     nodes_.push_back({.next = spare_, .link = kSpare});
-    spare_ = static_cast<Id>(nodes_.size() - 1);
+    spare_ = static_cast<Id>((nodes_.size() - 1) * sizeof(Node));
   }
 }
 
 Placement::Id Placement::TakeThoroughly(std::size_t size, std::size_t alignment) {
   const auto carve = [&](Id free) {
-    const Address begin = AlignUp(nodes_[free].begin, alignment);
+    const Address begin = AlignUp(At(free).begin, alignment);
     return Carve(free, {begin, begin + size});
   };
   // Many ranges can be large enough but wrongly placed, so a quick round comes first. It ends at
@@ -32,7 +34,7 @@ Placement::Id Placement::TakeThoroughly(std::size_t size, std::size_t alignment)
     for (unsigned bin = occupied_.Next(BinMap::BinOf(size)); bin != BinMap::kNoBin;
          bin = occupied_.Next(bin + 1)) {
       std::size_t tried = 0;
-      for (Id id = bins_[bin]; id != kNone && tried++ < patience; id = nodes_[id].bin_next) {
+      for (Id id = First(bin); id != kNone && tried++ < patience; id = At(id).bin_next) {
         if (RangeOf(id).Fits(size, alignment)) return carve(id);
       }
     }
@@ -44,11 +46,11 @@ Placement::Id Placement::TakeThoroughly(std::size_t size, std::size_t alignment)
 Placement::Id Placement::Carve(Id free, Range range) {
   ReserveNodes(2);
   if (free != tail_) Unfile(free);
-  if (range.begin > nodes_[free].begin) {
-    File(SplitFront(free, range.begin - nodes_[free].begin, kUsed));
+  if (range.begin > At(free).begin) {
+    File(SplitFront(free, range.begin - At(free).begin, kUsed));
   }
   const Id used = SplitFront(free, range.size(), kUsed);
-  if (free != tail_) nodes_[free].size > 0 ? File(free) : Discard(free);
+  if (free != tail_) At(free).size > 0 ? File(free) : Discard(free);
   return used;
 }
 
@@ -57,12 +59,12 @@ void Placement::Add(const Extent& extent) {
   const Id gap = Find(extent.range.begin);
   FileTail();
   // An absent node of no size is a wall: it keeps its neighbours from merging.
-  if (const std::size_t before = extent.range.begin - nodes_[gap].begin;
+  if (const std::size_t before = extent.range.begin - At(gap).begin;
       before > 0 || extent.wall_before) {
     SplitFront(gap, before, kAbsent);
   }
   const Id added = SplitFront(gap, extent.range.size(), kUsed);
-  if (nodes_[gap].size == 0 && !extent.wall_after) Discard(gap);
+  if (At(gap).size == 0 && !extent.wall_after) Discard(gap);
   Release(added);
   PickTail();
 }
@@ -71,7 +73,7 @@ std::vector<Range> Placement::RemoveFreeGranules() {
   std::vector<Id> holders;
   for (unsigned bin = occupied_.Next(BinMap::BinOf(kGranule)); bin != BinMap::kNoBin;
        bin = occupied_.Next(bin + 1)) {
-    for (Id id = bins_[bin]; id != kNone; id = nodes_[id].bin_next) {
+    for (Id id = First(bin); id != kNone; id = At(id).bin_next) {
       if (!RangeOf(id).Granules().empty()) holders.push_back(id);
     }
   }
@@ -101,29 +103,29 @@ Range Placement::RemoveFreeGranules(std::size_t size) {
 }
 
 void Placement::MakeAbsent(Id used) {
-  nodes_[used].link = kAbsent;
+  At(used).link = kAbsent;
   // The later node absorbs the earlier, so top_ stays what it is.
-  for (const Id later : {used, nodes_[used].next}) {
-    const Id earlier = nodes_[later].prev;
-    if (nodes_[earlier].link != kAbsent || nodes_[later].link != kAbsent) continue;
-    nodes_[later].begin = nodes_[earlier].begin;
-    nodes_[later].size += nodes_[earlier].size;
+  for (const Id later : {used, At(used).next}) {
+    const Id earlier = At(later).prev;
+    if (At(earlier).link != kAbsent || At(later).link != kAbsent) continue;
+    At(later).begin = At(earlier).begin;
+    At(later).size += At(earlier).size;
     Discard(earlier);
   }
 }
 
 void Placement::FileTail() {
   if (tail_ == kNone) return;
-  nodes_[tail_].size > 0 ? File(tail_) : Discard(tail_);
+  At(tail_).size > 0 ? File(tail_) : Discard(tail_);
   tail_ = kNone;
 }
 
 void Placement::PickTail() {
-  const Id last = nodes_[top_].prev;
+  const Id last = At(top_).prev;
   if (last == kNone) return;
   if (IsBinned(last)) {
     Unfile(last);
-    nodes_[last].link = kTail;
+    At(last).link = kTail;
     tail_ = last;
   } else {
     tail_ = SplitFront(top_, 0, kTail);
@@ -133,7 +135,7 @@ void Placement::PickTail() {
 Placement::Id Placement::FindUsed(Address address) {
   if (address >= kAddressLimit) return kNone;
   const Id id = Find(address);
-  return nodes_[id].link == kUsed ? id : kNone;
+  return At(id).link == kUsed ? id : kNone;
 }
 
 // Walks from the nearest landmark and leaves new ones behind, so a stretch of nodes is walked in
@@ -142,52 +144,54 @@ Placement::Id Placement::Find(Address address) {
   constexpr int kStride = 8;
   if (landmarks_.size() > nodes_.size()) landmarks_.clear();
 
-  Id id = nodes_[kNone].next != kNone ? nodes_[kNone].next : top_;
+  Id id = At(kNone).next != kNone ? At(kNone).next : top_;
   for (auto mark = landmarks_.upper_bound(address); mark != landmarks_.begin();) {
     --mark;
-    if (const Node& node = nodes_[mark->second]; node.link != kSpare && node.begin == mark->first) {
+    if (const Node& node = At(mark->second); node.link != kSpare && node.begin == mark->first) {
       id = mark->second;
       break;
     }
     mark = landmarks_.erase(mark);
   }
   for (int steps = 1; !RangeOf(id).Contains(address); ++steps) {
-    id = nodes_[id].next;
-    if (steps % kStride == 0) landmarks_[nodes_[id].begin] = id;
+    id = At(id).next;
+    if (steps % kStride == 0) landmarks_[At(id).begin] = id;
   }
   return id;
 }
 
-std::size_t Placement::LargestFree() const {
+std::size_t Placement::LargestFree() {
   std::size_t largest = tail().size();
-  if (const unsigned bin = occupied_.Last(); bin != BinMap::kNoBin) {
-    for (Id id = bins_[bin]; id != kNone; id = nodes_[id].bin_next) {
-      largest = std::max(largest, nodes_[id].size);
-    }
-  }
+  unsigned last = BinMap::kNoBin;
+  for (unsigned bin = occupied_.Next(0); bin != BinMap::kNoBin; bin = occupied_.Next(bin + 1))
+    last = bin;
+  if (last == BinMap::kNoBin) return largest;
+  for (Id id = First(last); id != kNone; id = At(id).bin_next)
+    largest = std::max(largest, At(id).size);
   return largest;
 }
 
-bool Placement::IsConsistent() const {
+bool Placement::IsConsistent() {
   std::size_t binned = 0;
-  for (Id id = top_; nodes_[id].prev != kNone; id = nodes_[id].prev) {
-    const Id prev = nodes_[id].prev;
-    const bool unmerged = (IsBinned(prev) && nodes_[id].link <= kTail) ||
-                          (nodes_[prev].link == kAbsent && nodes_[id].link == kAbsent);
-    if (unmerged || nodes_[prev].next != id || RangeOf(prev).end != nodes_[id].begin ||
-        nodes_[prev].link == kSpare || (nodes_[prev].link == kTail) != (id == top_)) {
+  for (Id id = top_; At(id).prev != kNone; id = At(id).prev) {
+    const Id prev = At(id).prev;
+    const bool unmerged = (IsBinned(prev) && At(id).link <= kTail) ||
+                          (At(prev).link == kAbsent && At(id).link == kAbsent);
+    if (unmerged || At(prev).next != id || RangeOf(prev).end != At(id).begin ||
+        At(prev).link == kSpare || (At(prev).link == kTail) != (id == top_)) {
       return false;
     }
     binned += IsBinned(prev) ? 1 : 0;
   }
-  for (unsigned bin = 0; bin < BinMap::kBins; ++bin) {
-    if (occupied_.IsSet(bin) != (bins_[bin] != kNone)) return false;
-    Id link = kFirstInBin + bin;
-    for (Id id = bins_[bin]; id != kNone; link = id, id = nodes_[id].bin_next, --binned) {
-      if (nodes_[id].link != link || BinMap::BinOf(nodes_[id].size) != bin) return false;
+  for (unsigned bin = BinMap::BinOf(kSmallestUnit); bin < BinMap::kBins; ++bin) {
+    if (occupied_.IsSet(bin) != (First(bin) != kNone)) return false;
+    Id link = HeadOf(bin);
+    for (Id id = First(bin); id != kNone; id = At(id).bin_next, --binned) {
+      if (At(id).link != link || BinMap::BinOf(At(id).size) != bin) return false;
+      link = id + offsetof(Node, bin_next);
     }
   }
-  return binned == 0 && tail_ == nodes_[top_].prev;
+  return binned == 0 && tail_ == At(top_).prev;
 }
 
 }  // namespace usmm::internal

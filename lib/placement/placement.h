@@ -9,9 +9,9 @@
 #ifndef USMM_LIB_PLACEMENT_PLACEMENT_H_
 #define USMM_LIB_PLACEMENT_PLACEMENT_H_
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "absl/container/btree_map.h"
@@ -23,6 +23,7 @@ namespace usmm::internal {
 
 class Placement {
  public:
+  // A node's offset in bytes, which saves a shift at every use.
   using Id = std::uint32_t;
   static constexpr Id kNone = 0;
 
@@ -30,10 +31,15 @@ class Placement {
 
   // A used node of exactly `size` bytes, or kNone. In constant time, so it may pass over a range
   // that would only just fit.
+  // It needs a spare node.
   Id Take(std::size_t size);
   // Finds a place whenever there is one.
   Id TakeThoroughly(std::size_t size, std::size_t alignment);
   void Release(Id used);
+
+  bool has_spare_node() const { return spare_ != kNone; }
+  // Ensures that the next splits allocate nothing, so that none can fail halfway.
+  void ReserveNodes(std::size_t count);
 
   // Makes absent addresses free.
   void Add(const Extent& extent);
@@ -45,23 +51,22 @@ class Placement {
   // The used node around `address`, or kNone. Amortised logarithmic time.
   Id FindUsed(Address address);
 
-  Address begin(Id id) const { return nodes_[id].begin; }
-  std::size_t size(Id id) const { return nodes_[id].size; }
+  Address begin(Id id) const { return At(id).begin; }
+  std::size_t size(Id id) const { return At(id).size; }
 
   Range tail() const { return RangeOf(tail_); }
-  std::size_t LargestFree() const;
+  std::size_t LargestFree();
 
   // Whether the structure is sound. Linear time, for tests.
-  bool IsConsistent() const;
+  bool IsConsistent();
 
  private:
-  // A node's `link` gives its state. Below kFirstInBin it is free, and names the node before it in
-  // its bin; the first free node of a bin has kFirstInBin + bin.
+  // A node's `link` gives its state. Below kTail it is free, and is the offset of the Id that leads
+  // to it: its bin's head, or the `bin_next` of the node before it.
   static constexpr Id kSpare = UINT32_MAX;  // Describes nothing, and waits to be used again.
   static constexpr Id kAbsent = kSpare - 1;
   static constexpr Id kUsed = kSpare - 2;
   static constexpr Id kTail = kSpare - 3;  // Free, in no bin, and possibly empty.
-  static constexpr Id kFirstInBin = kTail - BinMap::kBins;
 
   // How many ranges of the request's own bin Take compares.
   static constexpr int kPatience = 4;
@@ -75,8 +80,15 @@ class Placement {
     Id bin_next = kNone;
   };
 
-  Range RangeOf(Id id) const { return {nodes_[id].begin, nodes_[id].begin + nodes_[id].size}; }
-  bool IsBinned(Id id) const { return nodes_[id].link < kTail; }
+  Node& At(Id id) { return *reinterpret_cast<Node*>(reinterpret_cast<char*>(nodes_.data()) + id); }
+  const Node& At(Id id) const { return const_cast<Placement*>(this)->At(id); }
+  Id& IdAt(Id offset) {
+    return *reinterpret_cast<Id*>(reinterpret_cast<char*>(nodes_.data()) + offset);
+  }
+  static Id HeadOf(unsigned bin) { return bin * static_cast<Id>(sizeof(Id)); }
+  Id& First(unsigned bin) { return IdAt(HeadOf(bin)); }
+  Range RangeOf(Id id) const { return {At(id).begin, At(id).begin + At(id).size}; }
+  bool IsBinned(Id id) const { return At(id).link < kTail; }
 
   void File(Id id);
   void Unfile(Id id);
@@ -84,8 +96,6 @@ class Placement {
   Id SplitFront(Id id, std::size_t size, Id state);
   // Drops a node from the address order.
   void Discard(Id id);
-  // Ensures that the next splits allocate nothing, so that none can fail halfway.
-  void ReserveNodes(std::size_t count);
 
   // Cuts `range` out of a free node as a used one.
   Id Carve(Id free, Range range);
@@ -95,12 +105,14 @@ class Placement {
   void PickTail();
   Id Find(Address address);
 
-  MetadataVector<Node> nodes_;  // Node 0 takes the writes that would need a branch to avoid.
-  Id spare_ = kNone;            // Chained through `next`.
+  // It opens with the heads of the bins, so that unlinking the first node of a bin is no special
+  // case. Node 0 lies on bins that no size has, and takes the writes that would need a branch to
+  // avoid.
+  MetadataVector<Node> nodes_;
+  Id spare_ = kNone;  // Chained through `next`.
   Id tail_ = kNone;
   Id top_ = kNone;  // The last node, always absent.
   BinMap occupied_;
-  std::array<Id, BinMap::kBins> bins_ = {};
 
   // Starting points for Find, which alone keeps them: Take and Release pay nothing for it. One is
   // stale once its node begins elsewhere.
@@ -108,21 +120,17 @@ class Placement {
 };
 
 inline Placement::Id Placement::Take(std::size_t size) {
-  if (spare_ == kNone) [[unlikely]] {
-    ReserveNodes(1);
-  }
-
   // The own bin holds ranges a little smaller than the request too. Skipping it, as the textbook
   // does, would leave the hole of a freed block useless to the next block of the same size.
   const unsigned own = BinMap::BinOf(size);
   Id best = kNone;
   std::size_t best_slack = kAddressLimit;
   int patience = kPatience;
-  for (Id id = bins_[own]; id != kNone && patience-- > 0; id = nodes_[id].bin_next) {
-    const std::size_t slack = nodes_[id].size - size;  // Wraps if the range is too small.
+  for (Id id = First(own); id != kNone && patience-- > 0; id = At(id).bin_next) {
+    const std::size_t slack = At(id).size - size;  // Wraps if the range is too small.
     if (slack == 0) {
       Unfile(id);
-      nodes_[id].link = kUsed;
+      At(id).link = kUsed;
       return id;
     }
     best = slack < best_slack ? id : best;
@@ -132,9 +140,9 @@ inline Placement::Id Placement::Take(std::size_t size) {
   if (best == kNone) {
     const unsigned bin = occupied_.Next(own + 1);
     if (bin == BinMap::kNoBin) {
-      return nodes_[tail_].size >= size ? SplitFront(tail_, size, kUsed) : kNone;
+      return At(tail_).size >= size ? SplitFront(tail_, size, kUsed) : kNone;
     }
-    best = bins_[bin];
+    best = First(bin);
   }
   Unfile(best);
   const Id used = SplitFront(best, size, kUsed);
@@ -143,63 +151,55 @@ inline Placement::Id Placement::Take(std::size_t size) {
 }
 
 inline void Placement::Release(Id used) {
-  Node& node = nodes_[used];
+  Node& node = At(used);
   if (const Id prev = node.prev; IsBinned(prev)) {
     Unfile(prev);
-    node.begin = nodes_[prev].begin;
-    node.size += nodes_[prev].size;
+    node.begin = At(prev).begin;
+    node.size += At(prev).size;
     Discard(prev);
   }
   const Id next = node.next;
   if (next == tail_) {
-    nodes_[next].begin = node.begin;
-    nodes_[next].size += node.size;
+    At(next).begin = node.begin;
+    At(next).size += node.size;
     Discard(used);
     return;
   }
   if (IsBinned(next)) {
     Unfile(next);
-    node.size += nodes_[next].size;
+    node.size += At(next).size;
     Discard(next);
   }
   File(used);
 }
 
 inline void Placement::File(Id id) {
-  Node* nodes = nodes_.data();
-  const unsigned bin = BinMap::BinOf(nodes[id].size);
-  const Id first = bins_[bin];
-  nodes[first].link = id;
-  nodes[id].link = kFirstInBin + bin;
-  nodes[id].bin_next = first;
-  bins_[bin] = id;
+  Node& node = At(id);
+  const unsigned bin = BinMap::BinOf(node.size);
+  node.link = HeadOf(bin);
+  node.bin_next = std::exchange(First(bin), id);
+  At(node.bin_next).link = id + offsetof(Node, bin_next);
   occupied_.Set(bin);
 }
 
 inline void Placement::Unfile(Id id) {
-  Node* nodes = nodes_.data();
-  const Id link = nodes[id].link;
-  const Id after = nodes[id].bin_next;
-  nodes[after].link = link;
-  // No branch: whether a range is the first of its bin is as good as random.
-  const bool first = link >= kFirstInBin;
-  const Id bin = (link - kFirstInBin) & -Id{first};
-  const std::array<Id*, 2> predecessor = {&nodes[link & (Id{first} - 1)].bin_next, &bins_[bin]};
-  *predecessor[first] = after;
-  occupied_.ClearIf(bin, first & (after == kNone));
+  const Id link = At(id).link;
+  const Id after = At(id).bin_next;
+  At(after).link = link;
+  IdAt(link) = after;
+  occupied_.ClearIf(link / sizeof(Id), (link < HeadOf(BinMap::kBins)) & (after == kNone));
 }
 
 inline Placement::Id Placement::SplitFront(Id id, std::size_t size, Id state) {
-  Node* nodes = nodes_.data();
   const Id front = spare_;
-  Node& rest = nodes[id];
-  spare_ = nodes[front].next;
-  nodes[front].begin = rest.begin;
-  nodes[front].size = size;
-  nodes[front].prev = rest.prev;
-  nodes[front].next = id;
-  nodes[front].link = state;
-  nodes[rest.prev].next = front;
+  Node& rest = At(id);
+  spare_ = At(front).next;
+  At(front).begin = rest.begin;
+  At(front).size = size;
+  At(front).prev = rest.prev;
+  At(front).next = id;
+  At(front).link = state;
+  At(rest.prev).next = front;
   rest.prev = front;
   rest.begin += size;
   rest.size -= size;
@@ -207,10 +207,9 @@ inline Placement::Id Placement::SplitFront(Id id, std::size_t size, Id state) {
 }
 
 inline void Placement::Discard(Id id) {
-  Node* nodes = nodes_.data();
-  Node& node = nodes[id];
-  nodes[node.prev].next = node.next;
-  nodes[node.next].prev = node.prev;
+  Node& node = At(id);
+  At(node.prev).next = node.next;
+  At(node.next).prev = node.prev;
   node.link = kSpare;
   node.next = spare_;
   spare_ = id;
