@@ -96,6 +96,7 @@ class Scenario : public Simulated, public testing::WithParamInterface<Variant> {
 };
 
 // Declares a suite that runs on each variant `v` for which the condition holds.
+// NOLINTBEGIN(bugprone-macro-parentheses): Suite is a name.
 #define SCENARIO_SUITE(Suite, condition)                                                        \
   using Suite = Scenario;                                                                       \
   GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Suite);                                         \
@@ -103,6 +104,7 @@ class Scenario : public Simulated, public testing::WithParamInterface<Variant> {
       , Suite,                                                                                  \
       testing::ValuesIn(Variants([]([[maybe_unused]] const Variant& v) { return condition; })), \
       testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace scenarios
 }  // namespace usmm
