@@ -27,6 +27,7 @@ Result<void*> DriverAllocator::Allocate(const Request& request) {
     charged_ -= request.bytes;
     return allocation.error();
   }
+  if (const std::size_t held = charged_; held > most_since_trim_) most_since_trim_ = held;
   const Address block = AlignUp(allocation->begin, request.alignment);
   blocks_.Add({block, block + request.bytes}, *allocation, tally_, request.stream_state());
   return ToPointer(block);
@@ -145,17 +146,11 @@ Result<void> DriverAllocator::Reserve(std::size_t bytes) {
 }
 
 Result<std::size_t> DriverAllocator::Trim(std::size_t bytes_to_keep, bool may_wait) {
-  // The pools of CUDA 11.2 keep no count, so there the device's free memory has to tell.
-  const bool counted = source_->Usage().code() != ErrorCode::kUnsupported;
-  const auto unreserved = [&]() -> Result<std::size_t> {
-    if (counted) return kUnlimited - Stats().reserved_bytes;
-    return device_.backend().FreeBytes();
-  };
-  USMM_ASSIGN(const std::size_t before, unreserved());
+  const std::size_t before = Stats().reserved_bytes;
   Collect();
   USMM_TRY(source_->Trim(bytes_to_keep, may_wait));
-  USMM_ASSIGN(const std::size_t after, unreserved());
-  return SaturatingSub(after, before);
+  most_since_trim_ = std::min(most_since_trim_.get(), bytes_to_keep);
+  return SaturatingSub(before, Stats().reserved_bytes);
 }
 
 bool DriverAllocator::SetLimit(std::size_t bytes) {
@@ -181,7 +176,7 @@ PoolStats DriverAllocator::Stats() {
     stats.reserved_bytes = usage->reserved_bytes;
     stats.peak_reserved_bytes = std::max(usage->peak_reserved_bytes, usage->reserved_bytes);
   } else {
-    stats.reserved_bytes = stats.live_bytes + stats.pending_bytes;
+    stats.reserved_bytes = std::max(stats.live_bytes + stats.pending_bytes, most_since_trim_.get());
     stats.peak_reserved_bytes = std::max(stats.peak_live_bytes, stats.reserved_bytes);
   }
   return stats;

@@ -79,6 +79,8 @@ class DriverAllocator final : public Allocator {
   BlockRegistry::Tally tally_;
   std::atomic<std::size_t> limit_;
   std::atomic<std::size_t> charged_ = 0;  // Live bytes, with requests under way.
+  // Stands in for the reserved bytes of a vendor's pool that keeps no count, as in CUDA 11.2.
+  Relaxed<std::size_t> most_since_trim_;
 
   Mutex mutex_;  // Not held across driver calls.
   Deferred<Freed> deferred_;

@@ -174,7 +174,9 @@ TEST_P(DevicePressure, ATrimAfterAPeakLetsAnotherProgramIn) {
   sim::Synchronize(stream.native());
   const std::size_t before = HeldBytes();
   const std::size_t released = *pool.Trim();
-  EXPECT_EQ(released, before - HeldBytes());
+  // Before CUDA 11.3, what a vendor's pool holds is an estimate.
+  const bool estimated = variant().vendor_pool() && !sim::LoadedDriver().AtLeast(1103, 0);
+  EXPECT_NEAR(released, before - HeldBytes(), estimated ? 32 * kMiB : 0);
   void* other = sim::AllocateDeviceMemory(68 * kGiB);
   EXPECT_NE(other, nullptr);
   sim::FreeDeviceMemory(other);
