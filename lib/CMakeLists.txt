@@ -7,6 +7,7 @@ add_library(usmm_objects OBJECT
   arena/lane_table.cc
   arena/live_ledger.cc
   arena/owner_map.cc
+  arena/refill.cc
   backing/heap.cc
   backing/pages.cc
   backing/slabs.cc

@@ -1,8 +1,8 @@
 // The arena strategy: one heap, and a lane for each stream that borrows from it.
 //
-// A hit stays inside the lane. A miss comes here, and takes the steps that do not block, in order:
-// the lane's own pending frees, the heap's idle memory, other lanes' surplus, growth, and at last
-// every lane's free memory with idle pages moved to where the request needs them.
+// A hit stays inside the lane. A miss goes to refill.cc, and takes the steps that do not block, in
+// order: the lane's own pending frees, the heap's idle memory, other lanes' surplus, growth, and at
+// last every lane's free memory with idle pages moved to where the request needs them.
 //
 // Lock order: supply mutex, heap mutex, lane table's mutex, one lane's lock, ledger's mutex.
 // Timelines are polled under the heap mutex or under none. Memory comes from the driver and goes
@@ -41,16 +41,11 @@ class Arena final : public Allocator {
     return lane != nullptr ? lane->TryAllocate(this, stream, bytes) : 0;
   }
 
-  // The same for any thread, and when the lane's tables have to grow.
-  Address AllocateInLane(const StreamState* stream, std::size_t bytes) {
-    Lane* lane = lanes_.Hint(stream);
-    return lane != nullptr ? lane->Allocate(this, stream, bytes) : 0;
-  }
-
   // Looks in every arena of the process.
   static Block Locate(Address address);
 
   Result<void*> Allocate(const Request& request) override;
+  Result<void*> AllocateQuickly(StreamState* stream, std::size_t bytes) override;
   void* AllocateBehindPending(const Request& request) override;
   Result<void> Free(Address block, Disposal& disposal) override;
   Result<void> AddUse(Address block, std::shared_ptr<StreamState> stream) override;

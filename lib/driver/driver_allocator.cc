@@ -16,6 +16,7 @@ DriverAllocator::DriverAllocator(DeviceStreams& device, std::unique_ptr<DriverSo
       limit_(options.limit),
       mutex_(device.backend().survives_fork_and_exit()) {
   tally_.allocator = this;
+  tally_.quick = options.quick && pool_ != nullptr;
 }
 
 Result<void*> DriverAllocator::Allocate(const Request& request) {
@@ -31,6 +32,42 @@ Result<void*> DriverAllocator::Allocate(const Request& request) {
   const Address block = AlignUp(allocation->begin, request.alignment);
   blocks_.Add({block, block + request.bytes}, *allocation, tally_, request.stream_state());
   return ToPointer(block);
+}
+
+Result<void*> DriverAllocator::AllocateQuickly(StreamState* stream, std::size_t bytes) {
+  if (pool_ == nullptr || stream == nullptr || !IsOwnNativeStream(*stream) ||
+      deferred_.bytes() > 0 || !Charge(bytes)) {
+    return nullptr;
+  }
+  Result<void*> block = pool_->Allocate(bytes, stream->native);
+  if (block) {
+    const Range range = {ToAddress(*block), ToAddress(*block) + bytes};
+    blocks_.Add(range, range, tally_, stream);
+  } else {
+    charged_ -= bytes;
+  }
+  return block;
+}
+
+// No reference to the pool is held: its charge for the block keeps it alive, and is dropped last.
+Result<bool> DriverAllocator::FreeQuickly(const StreamState& stream, Address block) {
+  BlockRegistry& blocks = BlockRegistry::OfDriverStrategy();
+  if (!blocks.ever_used() || stream.type != StreamState::Type::kNative) return false;
+  std::unique_ptr<Record> record = blocks.RemoveQuickly(block, stream);
+  if (record == nullptr) return false;
+  auto& owner = static_cast<DriverAllocator&>(*record->tally->allocator);
+  if (const Result<void> freed =
+          owner.pool_->Free(ToPointer(record->allocation.begin), stream.native);
+      !freed) {
+    blocks.Restore(std::move(record));
+    return freed.error();
+  }
+  owner.charged_ -= record->block.size();
+  return true;
+}
+
+bool DriverAllocator::IsOwnNativeStream(const StreamState& stream) const {
+  return stream.type == StreamState::Type::kNative && stream.used && &stream.device == &device_;
 }
 
 bool DriverAllocator::Charge(std::size_t bytes) {

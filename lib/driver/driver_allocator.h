@@ -25,12 +25,18 @@ class DriverAllocator final : public Allocator {
     Kind kind = Kind::kDevice;
     std::size_t limit = 0;      // On live bytes.
     std::size_t alignment = 0;  // What the driver gives unasked.
+    bool quick = true;          // Whether frees may take the shortcut.
   };
 
   DriverAllocator(DeviceStreams& device, std::unique_ptr<DriverSource> source,
                   const Options& options);
 
+  // A shortcut, for every such pool of the process: frees a block on the stream that allocated it,
+  // which is not capturing. False if the block needs Free.
+  static Result<bool> FreeQuickly(const StreamState& stream, Address block);
+
   Result<void*> Allocate(const Request& request) override;
+  Result<void*> AllocateQuickly(StreamState* stream, std::size_t bytes) override;
   Result<void> Free(Address block, Disposal& disposal) override;
   Result<void> AddUse(Address block, std::shared_ptr<StreamState> stream) override {
     return blocks_.AddUse(block, std::move(stream));
@@ -42,6 +48,8 @@ class DriverAllocator final : public Allocator {
   Result<std::size_t> Trim(std::size_t bytes_to_keep, bool may_wait) override;
   // A vendor's pool gives back only the frees that the host has seen finish.
   bool release_would_wait() override { return pool_ != nullptr || source_->release_would_wait(); }
+
+  void Close() override { blocks_.StopQuickRemoval(tally_); }
 
   bool SetLimit(std::size_t bytes) override;
   Result<void> SetReleaseThreshold(std::size_t bytes) override;
@@ -63,6 +71,7 @@ class DriverAllocator final : public Allocator {
     bool within_capture = false;  // One stream of a capture allocated and freed it.
   };
 
+  bool IsOwnNativeStream(const StreamState& stream) const;
   bool Charge(std::size_t bytes);
   Result<Range> Obtain(std::size_t bytes, const Request& request);
   // Whether the vendor's pool can take a request on this stream itself.

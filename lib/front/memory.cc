@@ -2,6 +2,7 @@
 
 #include "lib/arena/owner_map.h"
 #include "lib/base/try.h"
+#include "lib/driver/driver_allocator.h"
 #include "lib/front/access.h"
 #include "lib/front/locate.h"
 #include "lib/front/pool_state.h"
@@ -32,9 +33,12 @@ Result<void> FreeChecked(void* pointer, const StreamRef* stream, bool idle) {
   return FreeChecked(block, &stream, /*idle=*/false);
 }
 
-[[gnu::noinline]] Result<void> FreeInLane(internal::Lane& lane, void* block, StreamRef stream) {
-  if (lane.TryFreeOn(Access::Unwrap(stream), ToAddress(block))) return {};
-  return FreeSlowly(block, stream);
+[[gnu::noinline]] Result<void> FreeQuickly(internal::Lane* lane, void* block, StreamRef stream) {
+  const internal::StreamState& state = Access::Unwrap(stream);
+  USMM_ASSIGN(const bool freed,
+              lane != nullptr ? Result<bool>(lane->TryFreeOn(state, ToAddress(block)))
+                              : internal::DriverAllocator::FreeQuickly(state, ToAddress(block)));
+  return freed ? Result<void>() : FreeSlowly(block, stream);
 }
 
 std::optional<PointerInfo> Describe(const Located& block) {
@@ -50,14 +54,13 @@ std::optional<PointerInfo> Describe(const Located& block) {
   const internal::StreamState& state = Access::Unwrap(stream);
   internal::Lane* lane = internal::OwnerMap::Find(ToAddress(block));
   // A bare handle's stand-in is never marked as used.
-  if (lane == nullptr || !state.used || internal::AnyDetour() || state.MayBeCapturing())
-      [[unlikely]] {
+  if (!state.used || internal::AnyDetour() || state.MayBeCapturing()) [[unlikely]] {
     return FreeSlowly(block, stream);
   }
-  if (lane->TryFree(&state, ToAddress(block))) [[likely]] {
+  if (lane != nullptr && lane->TryFree(&state, ToAddress(block))) [[likely]] {
     return {};
   }
-  return FreeInLane(*lane, block, stream);
+  return FreeQuickly(lane, block, stream);
 }
 
 Result<void> Free(void* block) { return FreeChecked(block, nullptr, /*idle=*/false); }

@@ -25,10 +25,11 @@ constexpr std::chrono::milliseconds kTrimPatience(5);
   return pool.Allocate(bytes, alignment, &stream);
 }
 
-[[gnu::noinline]] Result<void*> AllocateInLane(PoolState& pool, std::size_t bytes,
-                                               std::size_t alignment, StreamRef stream) {
-  const internal::Address block = pool.quick_arena().AllocateInLane(&Access::Unwrap(stream), bytes);
-  return block != 0 ? internal::ToPointer(block) : AllocateSlowly(pool, bytes, alignment, stream);
+[[gnu::noinline]] Result<void*> AllocateQuickly(PoolState& pool, std::size_t bytes,
+                                                std::size_t alignment, StreamRef stream) {
+  Result<void*> block = pool.allocator().AllocateQuickly(&Access::Unwrap(stream), bytes);
+  if (block ? *block != nullptr : block.code() != ErrorCode::kOutOfMemory) return block;
+  return AllocateSlowly(pool, bytes, alignment, stream);
 }
 
 Result<std::size_t> Multiply(const PoolState& pool, std::size_t count, std::size_t size,
@@ -76,17 +77,17 @@ Result<void> ZeroAtOnce(const PoolState& pool, void* block, std::size_t bytes) {
   if (!pool.IsQuick(bytes, alignment, &state)) [[unlikely]] {
     return AllocateSlowly(pool, bytes, alignment, stream);
   }
-  if (const internal::Address block = pool.quick_arena().TryAllocate(&state, bytes)) [[likely]] {
+  if (const internal::Address block = pool.TryAllocate(state, bytes)) [[likely]] {
     return internal::ToPointer(block);
   }
-  return AllocateInLane(pool, bytes, alignment, stream);
+  return AllocateQuickly(pool, bytes, alignment, stream);
 }
 
 Result<void*> Pool::Allocate(std::size_t bytes, std::size_t alignment) const {
-  const internal::Address block = state_->IsQuick(bytes, alignment, nullptr)
-                                      ? state_->quick_arena().AllocateInLane(nullptr, bytes)
-                                      : 0;
-  return block != 0 ? internal::ToPointer(block) : state_->Allocate(bytes, alignment, nullptr);
+  if (state_->IsQuick(bytes, alignment, nullptr)) {
+    if (void* block = *state_->allocator().AllocateQuickly(nullptr, bytes)) return block;
+  }
+  return state_->Allocate(bytes, alignment, nullptr);
 }
 
 Result<void*> Pool::AllocateArray(std::size_t count, std::size_t size,

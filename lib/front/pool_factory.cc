@@ -89,19 +89,15 @@ Result<Pool> Build(const std::shared_ptr<DeviceState>& device, Kind kind, PoolOp
   USMM_TRY(Complete(*device, kind, options));
 
   std::unique_ptr<Allocator> allocator;
-  Arena* quick_arena = nullptr;
+  const bool quick = !options.guard && !options.on_leaks && device->backend().checker() == nullptr;
   if (options.strategy == Strategy::kArena) {
-    const bool quick =
-        !options.guard && !options.on_leaks && device->backend().checker() == nullptr;
-    std::unique_ptr<Arena> arena = MakeArena(*device, kind, options, quick);
-    if (quick) quick_arena = arena.get();
-    allocator = std::move(arena);
+    allocator = MakeArena(*device, kind, options, quick);
   } else {
     USMM_ASSIGN(auto source, MakeDriverSource(*device, kind, options, adopted));
     allocator = std::make_unique<DriverAllocator>(
         device->streams(), std::move(source),
         DriverAllocator::Options{kind, PoolState::LimitFor(*device, kind, options.max_size),
-                                 device->info().default_alignment});
+                                 device->info().default_alignment, quick});
   }
   if (options.guard) allocator = std::make_unique<Guard>(device->streams(), std::move(allocator));
 
@@ -109,7 +105,7 @@ Result<Pool> Build(const std::shared_ptr<DeviceState>& device, Kind kind, PoolOp
   for (const std::shared_ptr<DeviceStreams>& peer : device->peers()) {
     if (kind == Kind::kDevice) USMM_TRY(allocator->SetPeerAccess(peer->shared_backend(), true));
   }
-  return PoolState::Open(device, kind, options, std::move(allocator), quick_arena);
+  return PoolState::Open(device, kind, options, std::move(allocator), quick);
 }
 
 Result<void> ReserveAtStart(PoolState& pool, std::size_t bytes) {

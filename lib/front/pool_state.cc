@@ -46,9 +46,9 @@ Result<void> MarkUses(const Uses& uses, const ResolvedStream* freed_on, Points& 
 }  // namespace
 
 Pool PoolState::Open(std::shared_ptr<DeviceState> device, Kind kind, const PoolOptions& options,
-                     std::unique_ptr<Allocator> allocator, Arena* quick_arena) {
-  auto pool = std::make_shared<PoolState>(std::move(device), kind, options, std::move(allocator),
-                                          quick_arena);
+                     std::unique_ptr<Allocator> allocator, bool quick) {
+  auto pool =
+      std::make_shared<PoolState>(std::move(device), kind, options, std::move(allocator), quick);
   pool->allocator_->set_pool(pool);
   // The deleter lives as long as the pool's own weak handle, so it lets go when it runs.
   std::shared_ptr<PoolState> handle(
@@ -60,9 +60,9 @@ Pool PoolState::Open(std::shared_ptr<DeviceState> device, Kind kind, const PoolO
 }
 
 PoolState::PoolState(std::shared_ptr<DeviceState> device, Kind kind, const PoolOptions& options,
-                     std::unique_ptr<Allocator> allocator, Arena* quick_arena)
-    : quick_arena_(quick_arena),
-      quick_max_bytes_(quick_arena != nullptr ? device->info().max_alloc_size[kind] : 0),
+                     std::unique_ptr<Allocator> allocator, bool quick)
+    : quick_arena_(quick ? dynamic_cast<Arena*>(allocator.get()) : nullptr),
+      quick_max_bytes_(quick ? device->info().max_alloc_size[kind] : 0),
       default_alignment_(device->info().default_alignment),
       device_(std::move(device)),
       allocator_(std::move(allocator)),

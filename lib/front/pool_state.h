@@ -22,20 +22,23 @@ namespace usmm::internal {
 // Thread-safe.
 class PoolState : public std::enable_shared_from_this<PoolState> {
  public:
-  // `options` has every choice made. `quick_arena` is the allocator, if the fast path may use it.
+  // `options` has every choice made. `quick` allows the shortcuts, which no observer hears of.
   static Pool Open(std::shared_ptr<DeviceState> device, Kind kind, const PoolOptions& options,
-                   std::unique_ptr<Allocator> allocator, Arena* quick_arena);
+                   std::unique_ptr<Allocator> allocator, bool quick);
 
   PoolState(std::shared_ptr<DeviceState> device, Kind kind, const PoolOptions& options,
-            std::unique_ptr<Allocator> allocator, Arena* quick_arena);
+            std::unique_ptr<Allocator> allocator, bool quick);
 
-  // Whether a request is valid, has the default alignment, and can go straight to its lane.
+  // Whether a request is valid, has the default alignment, and may take a shortcut.
   bool IsQuick(std::size_t bytes, std::size_t alignment, const StreamState* stream) const {
     return bytes - 1 < quick_max_bytes_ &&
            (alignment == 0 || (alignment <= default_alignment_ && IsPowerOfTwoOrZero(alignment))) &&
            !AnyDetour() && (stream == nullptr || !stream->MayBeCapturing());
   }
-  Arena& quick_arena() const { return *quick_arena_; }
+  // For such a request: a hit in an arena, or else 0.
+  Address TryAllocate(const StreamState& stream, std::size_t bytes) const {
+    return quick_arena_ != nullptr ? quick_arena_->TryAllocate(&stream, bytes) : 0;
+  }
 
   Result<void*> Allocate(std::size_t bytes, std::size_t alignment, const StreamRef* stream);
   // `block` is live, and from this pool. With no stream, it waits for every device unless `idle`.
@@ -81,7 +84,7 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   void Close();
 
   Arena* const quick_arena_;
-  const std::size_t quick_max_bytes_;  // 0 without quick_arena_.
+  const std::size_t quick_max_bytes_;  // 0 if there are no shortcuts.
   const std::size_t default_alignment_;
 
   const std::shared_ptr<DeviceState> device_;

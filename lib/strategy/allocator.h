@@ -56,6 +56,11 @@ class Allocator : public Interface {
   // A kOutOfMemory with a message is the backend's. One without means that the limit leaves no
   // room. The front end explains both.
   virtual Result<void*> Allocate(const Request& request) = 0;
+  // A shortcut for the default alignment and a stream, or none, that is not capturing and has not
+  // been resolved. Null if the request needs Allocate. Without a stream it does not fail.
+  virtual Result<void*> AllocateQuickly(StreamState* /*stream*/, std::size_t /*bytes*/) {
+    return nullptr;
+  }
   // Takes pending memory by making the request's stream wait for it. Null if that does not serve.
   virtual void* AllocateBehindPending(const Request& /*request*/) { return nullptr; }
   // These two fail with kAlreadyFreed if another thread has freed the block meanwhile.

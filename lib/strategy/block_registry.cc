@@ -65,7 +65,25 @@ void BlockRegistry::Restore(std::unique_ptr<Record> record) {
 std::unique_ptr<BlockRegistry::Record> BlockRegistry::Remove(Address block) {
   const Guard guard(lock_);
   const auto found = by_block_.find(block);
+  return found != by_block_.end() ? Extract(found) : nullptr;
+}
+
+std::unique_ptr<BlockRegistry::Record> BlockRegistry::RemoveQuickly(Address block,
+                                                                    const StreamState& stream) {
+  const Guard guard(lock_);
+  const auto found = by_block_.find(block);
   if (found == by_block_.end()) return nullptr;
+  const Record& record = *found->second;
+  const bool plain = record.tally->quick && record.stream.get() == &stream && record.uses.empty();
+  return plain ? Extract(found) : nullptr;
+}
+
+void BlockRegistry::StopQuickRemoval(Tally& tally) {
+  const Guard guard(lock_);
+  tally.quick = false;
+}
+
+std::unique_ptr<BlockRegistry::Record> BlockRegistry::Extract(ByBlock::iterator found) {
   std::unique_ptr<Record> record = std::move(found->second);
   by_block_.erase(found);
   if (record->position == kOrdered) {
@@ -77,7 +95,7 @@ std::unique_ptr<BlockRegistry::Record> BlockRegistry::Remove(Address block) {
   }
   record->tally->live_bytes -= record->block.size();
   record->tally->live_blocks -= 1;
-  removed_[removals_++ % removed_.size()] = block;
+  removed_[removals_++ % removed_.size()] = record->block.begin;
   return record;
 }
 

@@ -22,7 +22,8 @@ class BlockRegistry {
  public:
   // The figures of one allocator, which the registry keeps under its own lock.
   struct Tally {
-    const Allocator* allocator = nullptr;
+    Allocator* allocator = nullptr;
+    bool quick = false;  // Whether RemoveQuickly may take its blocks.
     std::size_t live_bytes = 0;
     std::size_t peak_live_bytes = 0;
     std::size_t live_blocks = 0;
@@ -46,7 +47,10 @@ class BlockRegistry {
   void Add(Range block, Range allocation, Tally& tally, StreamState* stream);
   // Null if no block starts there.
   std::unique_ptr<Record> Remove(Address block);
-  // Undoes Remove.
+  // The same, if the block was allocated on `stream` and has no other use.
+  std::unique_ptr<Record> RemoveQuickly(Address block, const StreamState& stream);
+  void StopQuickRemoval(Tally& tally);
+  // Undoes either.
   void Restore(std::unique_ptr<Record> record);
   // Puts a removed record back as freed memory, until Forget.
   void Bury(std::unique_ptr<Record> record);
@@ -70,13 +74,16 @@ class BlockRegistry {
   template <BlockRegistry& (*kRegistry)()>
   static BlockRegistry& Create();
 
+  using ByBlock = absl::flat_hash_map<Address, std::unique_ptr<Record>>;
+
+  std::unique_ptr<Record> Extract(ByBlock::iterator found);
   void Insert(std::unique_ptr<Record> record);
   // The record whose allocation holds `address`, or null.
   Record* Around(Address address);
 
   Relaxed<bool> ever_used_;
   BiasedLock lock_;
-  absl::flat_hash_map<Address, std::unique_ptr<Record>> by_block_;
+  ByBlock by_block_;
   // Only an interior pointer needs the order, so a record is put in it only when one is looked up.
   absl::btree_map<Address, Record*> by_allocation_end_;
   std::vector<Record*> unordered_;
