@@ -123,7 +123,8 @@ Result<void*> Pool::AllocateZeroedAsync(std::size_t bytes, StreamRef stream,
     return ordered ? FillWithZeros(block, bytes, stream) : ZeroAtOnce(*state_, block, bytes);
   };
   if (const Result<void> filled = fill(); !filled) {
-    (void)FreeAsync(block, stream);
+    // The stream may be what is failing, and a plain free needs nothing of it.
+    if (!FreeAsync(block, stream)) (void)Free(block);
     return filled.error();
   }
   return block;

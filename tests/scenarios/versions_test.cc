@@ -177,6 +177,19 @@ TEST_P(EveryCall, FailingInTurnIsSafeInGuardMode) {
   FailEach({.status = sim::Status::kUnknown, .spare_cleanup = true});
 }
 
+TEST_P(Failures, AZeroedBlockIsNotLostWhenTheDriverKeepsFailing) {
+  const Pool pool = NewPool();
+  NativeStream bare = sim::CreateStream();
+  for (std::uint64_t skip = 0; skip < 40; ++skip) {
+    sim::Fail(sim::Call::kAny, {.skip = skip, .times = SIZE_MAX, .spare_cleanup = true});
+    const Result<void*> block = pool.AllocateZeroedAsync(kKiB, device().Borrow(bare));
+    sim::StopFailing();
+    if (block) FreeAsync(*block, device().Borrow(bare)).value();
+    ASSERT_EQ(pool.stats().live_blocks, 0) << skip;
+  }
+  sim::DestroyStream(bare);
+}
+
 // What the driver would not take back stays on the pool's books, and goes at the next try.
 TEST_P(Failures, MemoryThatTheDriverWouldNotReleaseIsNotForgotten) {
   const Pool pool = NewPool();
