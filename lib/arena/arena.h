@@ -84,7 +84,8 @@ class Arena final : public Allocator {
   Result<Address> MovePagesAndBorrow(Lane& lane, const Request& request);
   Need NeedOf(Lane& lane, const Request& request) const;
 
-  void Recall(Row& row, std::size_t wanted = 0);
+  // As Lane::Recall. Says whether there was anything.
+  bool Recall(Row& row, std::size_t bytes = 0);
   void RecallAll();
   void CollectRecalled();
   template <typename Predicate>

@@ -219,15 +219,14 @@ void Lane::AddExtent(const Extent& extent) {
   frees_at_recall_ = kChanged;
 }
 
-Lane::Recalled Lane::Recall(std::size_t wanted) {
+Lane::Recalled Lane::Recall(std::size_t bytes) {
   Recalled recalled;
   const Guard guard(lock_);
-  if (const Range piece = wanted > 0 ? blocks_->RemoveFreeGranules(wanted) : Range();
-      !piece.empty()) {
-    recalled.ranges = {piece};
-  } else {
+  if (bytes == 0) {
     recalled.ranges = blocks_->RemoveFreeGranules();
     frees_at_recall_ = frees_.get();
+  } else if (const Range piece = blocks_->RemoveFreeGranules(bytes); !piece.empty()) {
+    recalled.ranges = {piece};
   }
   if (ordered_) recalled.after.push_back({shared_stream_->timeline, last_free_});
   held_bytes_ = blocks_->held_bytes();

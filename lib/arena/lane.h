@@ -76,8 +76,8 @@ class alignas(64) Lane {
 
   // Adds memory that is safe in the order of the lane's stream as of now.
   void AddOrdered(const Extent& extent);
-  // Takes `wanted` bytes if they lie together, and otherwise every free granule.
-  Recalled Recall(std::size_t wanted);
+  // Takes one range of `bytes` if there is one, or with 0, every free granule.
+  Recalled Recall(std::size_t bytes);
   void DrainCacheFor(std::size_t bytes);
   Range tail();
   std::size_t LargestFree();

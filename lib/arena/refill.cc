@@ -15,6 +15,8 @@ namespace {
 constexpr std::size_t kLoansInLane = 8;
 constexpr std::size_t kLargestLoan = 16 * kMiB;
 
+constexpr std::size_t kManyBlocks = 256;
+
 // The most that a lane keeps because it was seen to need it again.
 constexpr std::size_t kLargestKeep = 2 * kMiB;
 
@@ -146,9 +148,13 @@ Result<Address> Arena::BorrowSurplus(Lane& lane, const Request& request) {
     if (donor.lane == &lane) continue;
     donor.lane->Collect();
     if (!HasSurplus(donor)) continue;
-    // A stream that goes on working keeps what is not needed, and so its own layout.
+    // A stream that goes on working keeps what is not needed, and so its own layout. The small
+    // holes between many blocks would serve no one, and could never merge again.
     const StreamState* stream = donor.lane->stream();
-    Recall(donor, stream != nullptr && stream->closed ? 0 : wanted);
+    const bool closed = stream != nullptr && stream->closed;
+    const bool gave = (!closed && Recall(donor, wanted)) ||
+                      ((closed || donor.lane->live_blocks() < kManyBlocks) && Recall(donor));
+    if (!gave) continue;
     if (Result<Address> block = Borrow(lane, request); IsSettled(block)) return block;
   }
   return Address{0};
@@ -210,15 +216,16 @@ void* Arena::AllocateBehindPending(const Request& request) {
   return nullptr;
 }
 
-void Arena::Recall(Row& row, std::size_t wanted) {
-  const Lane::Recalled recalled = row.lane->Recall(wanted);
-  if (recalled.ranges.empty()) return;
+bool Arena::Recall(Row& row, std::size_t bytes) {
+  const Lane::Recalled recalled = row.lane->Recall(bytes);
+  if (recalled.ranges.empty()) return false;
   row.recalled = true;
   Poll(recalled.after);
   const bool idle = AllPassed(recalled.after);
   for (const Range& range : recalled.ranges) {
     idle ? heap_.Return(range) : recalled_.Add(recalled.after, range, range.size());
   }
+  return true;
 }
 
 void Arena::RecallAll() {
