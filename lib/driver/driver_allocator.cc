@@ -28,7 +28,7 @@ Result<void*> DriverAllocator::Allocate(const Request& request) {
     charged_ -= request.bytes;
     return allocation.error();
   }
-  if (const std::size_t held = charged_; held > most_since_trim_) most_since_trim_ = held;
+  NoteAllocation();
   const Address block = AlignUp(allocation->begin, request.alignment);
   blocks_.Add({block, block + request.bytes}, *allocation, tally_, request.stream_state());
   return ToPointer(block);
@@ -43,6 +43,7 @@ Result<void*> DriverAllocator::AllocateQuickly(StreamState* stream, std::size_t 
   if (block) {
     const Range range = {ToAddress(*block), ToAddress(*block) + bytes};
     blocks_.Add(range, range, tally_, stream);
+    NoteAllocation();
   } else {
     charged_ -= bytes;
   }
@@ -68,6 +69,10 @@ Result<bool> DriverAllocator::FreeQuickly(const StreamState& stream, Address blo
 
 bool DriverAllocator::IsOwnNativeStream(const StreamState& stream) const {
   return stream.type == StreamState::Type::kNative && stream.used && &stream.device == &device_;
+}
+
+void DriverAllocator::NoteAllocation() {
+  if (const std::size_t held = charged_; held > most_since_trim_) most_since_trim_ = held;
 }
 
 bool DriverAllocator::Charge(std::size_t bytes) {

@@ -73,6 +73,7 @@ class DriverAllocator final : public Allocator {
 
   bool IsOwnNativeStream(const StreamState& stream) const;
   bool Charge(std::size_t bytes);
+  void NoteAllocation();
   Result<Range> Obtain(std::size_t bytes, const Request& request);
   // Whether the vendor's pool can take a request on this stream itself.
   bool PoolOrders(const ResolvedStream* stream) const;
