@@ -81,7 +81,9 @@ class CpuPages final : public PageMapper {
     USMM_TRY(system::Commit(address, bytes));
     return Page{};
   }
-  void ExpectDenseUse(void* address, std::size_t bytes) override { system::PreferHugePages(address, bytes); }
+  void ExpectDenseUse(void* address, std::size_t bytes) override {
+    system::PreferHugePages(address, bytes);
+  }
   Result<void> Unmap(void* address, std::size_t bytes, Page) override {
     return system::Decommit(address, bytes);
   }
