@@ -58,9 +58,10 @@ void Blocks::DrainCache() {
 // Cached blocks keep holes from merging, so the cache is on only where it pays.
 void Blocks::ResizeCache() {
   constexpr std::size_t kFewestIndexSlots = 32768;
-  constexpr std::size_t kHeldPerCachedByte = 16;
+  // Graded sizes reach higher, and the small ones among them leave most of their share unused.
+  const std::size_t held_per_cached_byte = rounding_.graded ? 8 : 16;
   const std::size_t budget =
-      index_.slots() < kFewestIndexSlots ? 0 : std::bit_floor(held_bytes_) / kHeldPerCachedByte;
+      index_.slots() < kFewestIndexSlots ? 0 : std::bit_floor(held_bytes_) / held_per_cached_byte;
   if (budget == cache_.budget()) return;
   DrainCache();
   cache_ = budget > 0 ? SizeCache(rounding_, budget) : SizeCache();
