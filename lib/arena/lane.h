@@ -48,6 +48,7 @@ class alignas(64) Lane {
   // The hits. They call nothing, and do nothing unless the lane is the expected one, this thread is
   // its lock's favourite, and the case is plain.
   Address TryAllocate(const Allocator* arena, const StreamState* stream, std::size_t bytes);
+  bool FreesQuicklyOn(const StreamState* stream) const { return quick_stream_ == stream; }
   bool TryFree(const StreamState* stream, Address block);
   // For any thread: a free that involves one stream, which records its own fences and is not
   // capturing. It too does nothing in other cases.
@@ -149,7 +150,7 @@ inline Address Lane::TryAllocate(const Allocator* arena, const StreamState* stre
 
 inline bool Lane::TryFree(const StreamState* stream, Address block) {
   const BiasedLock::FavouriteGuard favoured(lock_);
-  if (!favoured || quick_stream_ != stream || !account_.CanSubtractQuietly()) [[unlikely]] {
+  if (!favoured || !FreesQuicklyOn(stream) || !account_.CanSubtractQuietly()) [[unlikely]] {
     return false;
   }
   Blocks::Entry* entry = blocks_->FindPlain(block);

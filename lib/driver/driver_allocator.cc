@@ -51,19 +51,19 @@ Result<void*> DriverAllocator::AllocateQuickly(StreamState* stream, std::size_t 
 }
 
 // No reference to the pool is held: its charge for the block keeps it alive, and is dropped last.
-Result<bool> DriverAllocator::FreeQuickly(const StreamState& stream, Address block) {
+Result<bool> DriverAllocator::FreeQuickly(StreamState& stream, Address block) {
   BlockRegistry& blocks = BlockRegistry::OfDriverStrategy();
   if (!blocks.ever_used() || stream.type != StreamState::Type::kNative) return false;
-  std::unique_ptr<Record> record = blocks.RemoveQuickly(block, stream);
-  if (record == nullptr) return false;
-  auto& owner = static_cast<DriverAllocator&>(*record->tally->allocator);
-  if (const Result<void> freed =
-          owner.pool_->Free(ToPointer(record->allocation.begin), stream.native);
+  const auto [range, allocation, tally] = blocks.RemoveQuickly(block, stream);
+  if (tally == nullptr) return false;
+  auto& owner = static_cast<DriverAllocator&>(*tally->allocator);
+  if (const Result<void> freed = owner.pool_->Free(ToPointer(allocation.begin), stream.native);
       !freed) {
-    blocks.Restore(std::move(record));
+    blocks.Restore(
+        std::make_unique<Record>(Record{range, allocation, tally, stream.shared_from_this(), {}}));
     return freed.error();
   }
-  owner.charged_ -= record->block.size();
+  owner.charged_ -= range.size();
   return true;
 }
 

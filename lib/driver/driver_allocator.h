@@ -33,7 +33,7 @@ class DriverAllocator final : public Allocator {
 
   // A shortcut, for every such pool of the process: frees a block on the stream that allocated it,
   // which is not capturing. False if the block needs Free.
-  static Result<bool> FreeQuickly(const StreamState& stream, Address block);
+  static Result<bool> FreeQuickly(StreamState& stream, Address block);
 
   Result<void*> Allocate(const Request& request) override;
   Result<void*> AllocateQuickly(StreamState* stream, std::size_t bytes) override;

@@ -33,12 +33,16 @@ Result<void> FreeChecked(void* pointer, const StreamRef* stream, bool idle) {
   return FreeChecked(block, &stream, /*idle=*/false);
 }
 
-[[gnu::noinline]] Result<void> FreeQuickly(internal::Lane* lane, void* block, StreamRef stream) {
-  const internal::StreamState& state = Access::Unwrap(stream);
-  USMM_ASSIGN(const bool freed,
-              lane != nullptr ? Result<bool>(lane->TryFreeOn(state, ToAddress(block)))
-                              : internal::DriverAllocator::FreeQuickly(state, ToAddress(block)));
-  return freed ? Result<void>() : FreeSlowly(block, stream);
+[[gnu::noinline]] Result<void> FreeQuickly(void* block, StreamRef stream) {
+  internal::StreamState& state = Access::Unwrap(stream);
+  internal::Lane* lane = internal::OwnerMap::Find(ToAddress(block));
+  if (lane == nullptr) {
+    USMM_ASSIGN(const bool freed, internal::DriverAllocator::FreeQuickly(state, ToAddress(block)));
+    return freed ? Result<void>() : FreeSlowly(block, stream);
+  }
+  if (lane != state.free_hint && lane->FreesQuicklyOn(&state))
+    state.free_hint.store(lane, std::memory_order_release);
+  return lane->TryFreeOn(state, ToAddress(block)) ? Result<void>() : FreeSlowly(block, stream);
 }
 
 std::optional<PointerInfo> Describe(const Located& block) {
@@ -52,15 +56,15 @@ std::optional<PointerInfo> Describe(const Located& block) {
 
 [[gnu::flatten]] Result<void> FreeAsync(void* block, StreamRef stream) {
   const internal::StreamState& state = Access::Unwrap(stream);
-  internal::Lane* lane = internal::OwnerMap::Find(ToAddress(block));
   // A bare handle's stand-in is never marked as used.
   if (!state.used || internal::AnyDetour() || state.MayBeCapturing()) [[unlikely]] {
     return FreeSlowly(block, stream);
   }
+  internal::Lane* lane = state.free_hint.load(std::memory_order_acquire);
   if (lane != nullptr && lane->TryFree(&state, ToAddress(block))) [[likely]] {
     return {};
   }
-  return FreeQuickly(lane, block, stream);
+  return FreeQuickly(block, stream);
 }
 
 Result<void> Free(void* block) { return FreeChecked(block, nullptr, /*idle=*/false); }

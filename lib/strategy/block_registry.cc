@@ -49,9 +49,19 @@ void BlockRegistry::Insert(std::unique_ptr<Record> record) {
 }
 
 void BlockRegistry::Add(Range block, Range allocation, Tally& tally, StreamState* stream) {
-  auto record = std::make_unique<Record>(Record{block, allocation, &tally, nullptr, {}});
-  if (stream != nullptr) record->stream = stream->shared_from_this();
+  std::shared_ptr<StreamState>
+      earlier_stream;  // Dropping it may call the driver, so it outlives the guard.
   const Guard guard(lock_);
+  if (tally.spares.empty()) tally.spares.push_back(std::make_unique<Record>());
+  std::unique_ptr<Record> record = std::move(tally.spares.back());
+  tally.spares.pop_back();
+  record->block = block;
+  record->allocation = allocation;
+  record->tally = &tally;
+  if (record->stream.get() != stream) {
+    earlier_stream =
+        std::exchange(record->stream, stream != nullptr ? stream->shared_from_this() : nullptr);
+  }
   ever_used_ = true;
   tally.allocations += 1;
   Insert(std::move(record));
@@ -68,14 +78,17 @@ std::unique_ptr<BlockRegistry::Record> BlockRegistry::Remove(Address block) {
   return found != by_block_.end() ? Extract(found) : nullptr;
 }
 
-std::unique_ptr<BlockRegistry::Record> BlockRegistry::RemoveQuickly(Address block,
-                                                                    const StreamState& stream) {
+BlockRegistry::Removed BlockRegistry::RemoveQuickly(Address block, const StreamState& stream) {
+  constexpr std::size_t kMostSpares = 1024;
   const Guard guard(lock_);
   const auto found = by_block_.find(block);
-  if (found == by_block_.end()) return nullptr;
+  if (found == by_block_.end()) return {};
   const Record& record = *found->second;
-  const bool plain = record.tally->quick && record.stream.get() == &stream && record.uses.empty();
-  return plain ? Extract(found) : nullptr;
+  if (!record.tally->quick || record.stream.get() != &stream || !record.uses.empty()) return {};
+  const Removed removed = {record.block, record.allocation, record.tally};
+  std::unique_ptr<Record> spare = Extract(found);
+  if (removed.tally->spares.size() < kMostSpares) removed.tally->spares.push_back(std::move(spare));
+  return removed;
 }
 
 void BlockRegistry::StopQuickRemoval(Tally& tally) {

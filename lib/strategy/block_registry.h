@@ -20,6 +20,8 @@ namespace usmm::internal {
 // Thread-safe. Its lock is a leaf, and is never taken with a lane's.
 class BlockRegistry {
  public:
+  struct Record;
+
   // The figures of one allocator, which the registry keeps under its own lock.
   struct Tally {
     Allocator* allocator = nullptr;
@@ -28,6 +30,8 @@ class BlockRegistry {
     std::size_t peak_live_bytes = 0;
     std::size_t live_blocks = 0;
     std::uint64_t allocations = 0;
+    // Records to use again. Each still refers to its stream, which the next block likely has too.
+    std::vector<std::unique_ptr<Record>> spares;
   };
 
   struct Record {
@@ -39,6 +43,12 @@ class BlockRegistry {
     std::size_t position = 0;  // The registry's own.
   };
 
+  struct Removed {
+    Range block;
+    Range allocation;
+    Tally* tally = nullptr;  // Null if nothing was removed.
+  };
+
   static BlockRegistry& OfDriverStrategy();
   static BlockRegistry& OfGuardMode();
 
@@ -48,9 +58,9 @@ class BlockRegistry {
   // Null if no block starts there.
   std::unique_ptr<Record> Remove(Address block);
   // The same, if the block was allocated on `stream` and has no other use.
-  std::unique_ptr<Record> RemoveQuickly(Address block, const StreamState& stream);
+  Removed RemoveQuickly(Address block, const StreamState& stream);
   void StopQuickRemoval(Tally& tally);
-  // Undoes either.
+  // Undoes a removal.
   void Restore(std::unique_ptr<Record> record);
   // Puts a removed record back as freed memory, until Forget.
   void Bury(std::unique_ptr<Record> record);

@@ -49,6 +49,8 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   void* const native;
   // The arenas' shortcuts to this stream's lanes. Each may be stale, and is checked when used.
   std::array<std::atomic<Lane*>, kLaneHints> lane_hints = {};
+  // Likewise, where its last free was a hit. Trying that first spares the look-up of the address.
+  std::atomic<Lane*> free_hint = nullptr;
 
   const Type type;
   const std::uint64_t serial;  // Never 0, and never repeats.
