@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "lib/base/at_load.h"
+
 namespace usmm::internal {
 namespace {
 
@@ -22,5 +24,7 @@ std::span<const BackendFactory> BuiltInBackends() {
   static const std::array kBackends = {kCudaBackend, kHipBackend, kCpuBackend};
   return kBackends;
 }
+
+USMM_CREATE_AT_LOAD(BuiltInBackends());
 
 }  // namespace usmm::internal

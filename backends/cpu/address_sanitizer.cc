@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/cpu/scheduler.h"
+#include "lib/base/at_load.h"
 #include "lib/base/mutex.h"
 #include "lib/base/range.h"
 
@@ -82,5 +83,7 @@ class Poisoner final : public MemoryChecker {
 MemoryChecker* AddressSanitizer() {
   return __asan_poison_memory_region != nullptr ? &Poisoner::Get() : nullptr;
 }
+
+USMM_CREATE_AT_LOAD(AddressSanitizer());
 
 }  // namespace usmm::internal::cpu

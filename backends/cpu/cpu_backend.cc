@@ -10,6 +10,7 @@
 #include "backends/cpu/address_sanitizer.h"
 #include "backends/cpu/scheduler.h"
 #include "backends/cpu/shared_files.h"
+#include "lib/base/at_load.h"
 #include "lib/base/host_memory.h"
 #include "lib/base/range.h"
 #include "lib/base/system.h"
@@ -161,5 +162,7 @@ Result<std::unique_ptr<Backend>> Open(const BackendRequest& request) {
 }  // namespace cpu
 
 const BackendFactory kCpuBackend = {"cpu", cpu::CountDevices, cpu::Open};
+
+USMM_CREATE_AT_LOAD(cpu::CpuBackend(0).sharing(Kind::kDevice));
 
 }  // namespace usmm::internal

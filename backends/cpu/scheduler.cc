@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include "lib/base/at_load.h"
 #include "lib/base/try.h"
 
 namespace usmm::internal::cpu {
@@ -175,5 +176,7 @@ Scheduler::Ticket Scheduler::FirstUnfinishedLocked() const {
 void Scheduler::NotifyObserver() const {
   if (void (*observer)() = observer_) observer();
 }
+
+USMM_CREATE_AT_LOAD(Scheduler::Get());
 
 }  // namespace usmm::internal::cpu

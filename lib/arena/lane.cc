@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "lib/base/at_load.h"
 #include "lib/base/mutex.h"
 
 namespace usmm::internal {
@@ -247,5 +248,7 @@ std::size_t Lane::LargestFree() {
   const Guard guard(lock_);
   return blocks_->placement().LargestFree();
 }
+
+USMM_CREATE_AT_LOAD(LaneStore::Get());
 
 }  // namespace usmm::internal

@@ -45,7 +45,9 @@ void BiasedLock::lock() {
   streak_ = last_thread_ == me ? streak_ + 1 : 0;
   last_thread_ = me;
   if (streak_ >= streak_needed_ && system::HasProcessBarrier()) {
-    favoured_.store(SeatOfThisThread(), std::memory_order_release);
+    Seat* seat = SeatOfThisThread();
+    seat->inside = nullptr;  // A fork may have cut the seat's last thread off halfway in.
+    favoured_.store(seat, std::memory_order_release);
   }
 }
 

@@ -6,6 +6,8 @@
 #include <thread>
 #include <vector>
 
+#include "lib/base/at_load.h"
+
 namespace usmm::internal {
 
 class ForkHandlers {
@@ -101,5 +103,7 @@ Mutex::~Mutex() {
 }
 
 void AddForkHooks(const ForkHooks& hooks) { ForkHandlers::Get().Add(hooks); }
+
+USMM_CREATE_AT_LOAD(ForkHandlers::Get());
 
 }  // namespace usmm::internal

@@ -1,5 +1,7 @@
 #include "usmm/result.h"
 
+#include "lib/base/at_load.h"
+
 namespace usmm {
 
 const char* ToString(ErrorCode code) {
@@ -54,6 +56,8 @@ const Error& NoError() {
   static const Error& none = *new Error();
   return none;
 }
+
+USMM_CREATE_AT_LOAD(NoError());
 
 }  // namespace internal
 }  // namespace usmm

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <cstring>
@@ -125,9 +126,13 @@ Result<void*> MapSharedFile(const SharedFile& file, std::size_t alignment) {
 
 void CloseSharedFile(const SharedFile& file) { close(file.descriptor); }
 
+// Registering can take milliseconds, which no fork may catch a guarded static in the middle of.
 bool HasProcessBarrier() {
-  static const bool kRegistered = Membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
-  return kRegistered;
+  enum State { kUnknown, kAbsent, kPresent };
+  static constinit std::atomic<State> state = kUnknown;
+  if (state == kUnknown)
+    state = Membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) ? kPresent : kAbsent;
+  return state == kPresent;
 }
 
 void ProcessBarrier() {

@@ -5,6 +5,7 @@
 #include <new>
 
 #include "absl/strings/str_cat.h"
+#include "lib/base/at_load.h"
 #include "lib/c_api/boundary.h"
 
 namespace usmm::c_api {
@@ -46,6 +47,8 @@ pthread_key_t KeptKey() {
   }();
   return key;
 }
+
+USMM_CREATE_AT_LOAD(KeptKey());
 
 template <typename MakeError>
 usmm_result_t Keep(usmm_result_t code, const MakeError& make_error) noexcept {

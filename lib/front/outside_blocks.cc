@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "lib/base/at_load.h"
+
 namespace usmm::internal {
 
 OutsideBlocks& OutsideBlocks::Get() {
@@ -43,5 +45,7 @@ std::optional<OutsideBlock> OutsideBlocks::Around(Address address) {
   if (found == by_end_.end() || !found->second.range.Contains(address)) return std::nullopt;
   return found->second;
 }
+
+USMM_CREATE_AT_LOAD(OutsideBlocks::Get());
 
 }  // namespace usmm::internal

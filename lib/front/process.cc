@@ -5,6 +5,7 @@
 #include <functional>
 #include <utility>
 
+#include "lib/base/at_load.h"
 #include "lib/base/detours.h"
 #include "lib/front/pool_state.h"
 
@@ -62,5 +63,7 @@ void Process::Upkeep() {
   const Lock lock(mutex_);
   upkeep_needed_ = std::any_of(pools_.begin(), pools_.end(), std::mem_fn(&PoolState::needs_upkeep));
 }
+
+USMM_CREATE_AT_LOAD(Process::Get());
 
 }  // namespace usmm::internal

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "lib/base/at_load.h"
 #include "lib/base/try.h"
 #include "lib/front/access.h"
 #include "lib/front/locate.h"
@@ -59,6 +60,8 @@ class OpenAllocations {
   internal::Mutex mutex_;
   std::map<Key, Allocation> open_;
 };
+
+USMM_CREATE_AT_LOAD(OpenAllocations::Get());
 
 }  // namespace
 

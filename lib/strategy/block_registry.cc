@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/base/at_load.h"
 #include "lib/base/mutex.h"
 
 namespace usmm::internal {
@@ -166,5 +167,8 @@ void BlockRegistry::ResetPeak(Tally& tally) {
   const Guard guard(lock_);
   tally.peak_live_bytes = tally.live_bytes;
 }
+
+USMM_CREATE_AT_LOAD(BlockRegistry::OfDriverStrategy());
+USMM_CREATE_AT_LOAD(BlockRegistry::OfGuardMode());
 
 }  // namespace usmm::internal

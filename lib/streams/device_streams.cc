@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "absl/strings/str_cat.h"
+#include "lib/base/at_load.h"
 #include "lib/base/detours.h"
 #include "lib/base/range.h"
 #include "lib/base/try.h"
@@ -330,5 +331,7 @@ Result<void> DeviceStreams::CheckDriver() const {
   if (!IsGone(*backend_)) return {};
   return DriverGoneError(device_id_);
 }
+
+USMM_CREATE_AT_LOAD(AllDevices());
 
 }  // namespace usmm::internal

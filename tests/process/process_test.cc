@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <optional>
@@ -14,6 +15,13 @@
 
 namespace usmm {
 namespace {
+
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+constexpr bool kSanitized = true;
+#else
+constexpr bool kSanitized = false;
+#endif
+constexpr const char* kCannotFork = "a sanitizer's own heap is not safe across a fork with threads";
 
 class Setting {
  public:
@@ -87,9 +95,7 @@ TEST(Cpu, WorkThatWaitsForItsOwnStreamGetsAnError) {
 }
 
 TEST(Fork, AChildCanUseTheCpuWhateverOtherThreadsWereDoing) {
-#ifdef __SANITIZE_THREAD__
-  GTEST_SKIP() << "ThreadSanitizer cannot follow a fork with threads";
-#endif
+  if (kSanitized) GTEST_SKIP() << kCannotFork;
   const Device device = *Device::Open("cpu");
   const Pool& pool = device.pool(Kind::kDevice);
   const Stream stream = *device.CreateStream();
@@ -109,6 +115,26 @@ TEST(Fork, AChildCanUseTheCpuWhateverOtherThreadsWereDoing) {
     EXPECT_TRUE(SucceedsInChild([&] { return FreeAsync(inherited, stream) && use(3 << 20); }));
     EXPECT_TRUE(Free(inherited));
   }
+}
+
+TEST(ForkDeathTest, AChildCanRepeatWhatAnotherThreadWasDoingForTheFirstTime) {
+  if (kSanitized) GTEST_SKIP() << kCannotFork;
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto race = [](std::chrono::microseconds delay) {
+    const Pool pool = Device::Open("cpu")->pool(Kind::kDevice);
+    const auto use = [&] { return FreeIdle(*pool.Allocate(100)).ok(); };
+    const std::jthread first_user(use);
+    std::this_thread::sleep_for(delay);
+    return SucceedsInChild(use);
+  };
+  // In a new process, whose children each meet a library that no request has touched.
+  const auto sweep = [&] {
+    for (std::chrono::microseconds delay(0); delay.count() < 200; ++delay) {
+      if (!SucceedsInChild([&] { return race(delay); })) std::exit(1);
+    }
+    std::exit(0);
+  };
+  EXPECT_EXIT(sweep(), testing::ExitedWithCode(0), "");
 }
 
 TEST(Sharing, AnotherProcessOpensABlockByHandleAndOffset) {
