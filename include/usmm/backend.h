@@ -10,6 +10,8 @@
 //     driver's own code and name. A failed call leaves nothing behind.
 //   - It does not break a graph capture on another stream, unless it says that it waits for the
 //     whole device.
+//   - It may throw std::bad_alloc, and has then changed nothing. Methods that return no Result
+//     throw nothing, and those that give something back allocate only to report a failure.
 #ifndef USMM_BACKEND_H_
 #define USMM_BACKEND_H_
 
@@ -48,6 +50,9 @@ struct StreamIdentity {
   Role role = Role::kOrdinary;
   // Never repeats in this process, though handles do. Empty if the driver has no such number.
   std::optional<std::uint64_t> id;
+  // The default and per-thread handles mean other streams while a part of the device's context,
+  // such as a green context, is current. This is a number for that part, which never repeats, or 0.
+  std::uint64_t subcontext = 0;
 };
 
 // In-order streams and the fences between them. Handle 0 is the device's default stream.
@@ -78,6 +83,25 @@ class USMM_API Streams : public Interface {
   // Makes the stream's later work wait for the fence, which may come from another device with the
   // same Backend::family(). Never blocks.
   virtual Result<void> WaitForFence(NativeStream stream, NativeFence fence) = 0;
+
+  // A handle that means the default stream of the device's own context, whichever is current.
+  virtual NativeStream own_default() const { return nullptr; }
+};
+
+// Fences over all of a device's streams. Without them, usmm has a thread of its own call
+// Streams::SynchronizeAll.
+class USMM_API DeviceFences : public Interface {
+ public:
+  enum class Scope : std::uint8_t {
+    kAllWork,
+    kOtherWork,  // All but the piece of work that the calling thread is running.
+  };
+
+  // Moves a fence of Streams::CreateFence to the end of the work queued so far, on streams that are
+  // destroyed or that usmm never saw too. Never blocks, but breaks captures as SynchronizeAll does.
+  virtual Result<void> Record(NativeFence fence, Scope scope) = 0;
+  // Whether the calling thread is running work from Streams::Enqueue.
+  virtual bool InsideWork() const { return false; }
 };
 
 // Copies, fills and hints, in stream order.
@@ -167,7 +191,14 @@ class USMM_API Captures : public Interface {
   virtual Result<std::optional<std::uint64_t>> CaptureId(NativeStream stream) = 0;
   // Calls `released` from any thread once the graph that the stream is recording, its copies and
   // their launches are all gone. kUnsupported where the driver cannot tell.
+  // If `released` holds a plain function pointer, this allocates only to report a driver's failure.
   virtual Result<void> OnGraphReleased(NativeStream stream, std::function<void()> released) = 0;
+
+  // The one question that a hit asks: whether work on the handle may not go to its usual stream
+  // now. That is so in a capture, in a subcontext for handle 0, and after a reset.
+  virtual bool MayBeDiverted(NativeStream stream) { return MayBeCapturing(stream); }
+  // Whether a wait for this device also breaks the captures on the others of its family.
+  virtual bool waits_break_all_captures() const { return false; }
 };
 
 // Memory that other processes can open.
@@ -180,6 +211,8 @@ class USMM_API Sharing : public Interface {
   // Returns the allocation's base in this process.
   virtual Result<void*> Open(const IpcHandle& handle) = 0;
   virtual Result<void> Close(void* base) = 0;
+  // The size of an allocation that Open returned, against which tickets are checked.
+  virtual Result<std::size_t> SizeOf(void* /*base*/) { return kUnlimited; }
 };
 
 // Direct access to the memory of another device of the same family.
@@ -252,6 +285,13 @@ class USMM_API Backend : public Interface {
   virtual Peers* peers() { return nullptr; }
   virtual ForeignMemory* foreign_memory() { return nullptr; }
   virtual MemoryChecker* checker() { return nullptr; }  // Only while a tool is watching.
+  virtual DeviceFences* device_fences() { return nullptr; }
+
+  // Whether the program has reset the device, which destroys the streams, fences and plain
+  // allocations made before. The answer then stays true, and the backend only winds down: every
+  // fence has finished, calls that give something back succeed, and the rest are kDriverGone.
+  // Called on every request that is not a stream's hit, so it has to be quick.
+  virtual bool WasReset() { return false; }
 };
 
 }  // namespace usmm
