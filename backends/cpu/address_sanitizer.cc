@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <new>
 #include <vector>
 
 #include "backends/cpu/scheduler.h"
@@ -34,22 +35,21 @@ class Poisoner final : public MemoryChecker {
   void Allow(void* address, std::size_t bytes) override {
     const Range allowed = {ToAddress(address), ToAddress(address) + bytes};
     const Lock lock(mutex_);
-    std::vector<Waiting> rest;
-    for (const auto& [range, ticket] : waiting_) {
+    for (std::size_t i = waiting_.size(); i-- > 0;) {
+      const auto [range, ticket] = waiting_[i];
       const Range before = {range.begin, std::min(range.end, allowed.begin)};
       const Range after = {std::max(range.begin, allowed.end), range.end};
-      if (!before.empty()) rest.push_back({before, ticket});
-      if (!after.empty()) rest.push_back({after, ticket});
+      waiting_[i].range = before.empty() ? after : before;
+      if (!before.empty() && !after.empty()) Remember({after, ticket});
     }
-    waiting_.swap(rest);
+    std::erase_if(waiting_, [](const Waiting& waiting) { return waiting.range.empty(); });
     __asan_unpoison_memory_region(address, bytes);
   }
 
   void Forbid(void* address, std::size_t bytes) override {
     {
       const Lock lock(mutex_);
-      waiting_.push_back(
-          {{ToAddress(address), ToAddress(address) + bytes}, Scheduler::Get().last_ticket()});
+      Remember({{ToAddress(address), ToAddress(address) + bytes}, Scheduler::Get().last_ticket()});
     }
     PoisonFinished();
   }
@@ -62,6 +62,13 @@ class Poisoner final : public MemoryChecker {
 
   Poisoner() {
     Scheduler::Get().SetObserver([] { Get().PoisonFinished(); });
+  }
+
+  // Needs mutex_. With no heap the range stays unpoisoned, which can only cost a report.
+  void Remember(const Waiting& waiting) try {
+    waiting_.push_back(waiting);
+  } catch (const std::bad_alloc&) {
+    return;
   }
 
   void PoisonFinished() {

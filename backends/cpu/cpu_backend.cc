@@ -135,6 +135,7 @@ class CpuBackend final : public Backend {
   Sharing* sharing(Kind) override { return &Files(); }
   ForeignMemory* foreign_memory() override { return &foreign_memory_; }
   MemoryChecker* checker() override { return AddressSanitizer(); }
+  DeviceFences* device_fences() override { return &Scheduler::Get(); }
 
  private:
   // One for the process, so that an import can be closed through any Device.

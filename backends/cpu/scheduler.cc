@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "lib/base/at_load.h"
 #include "lib/base/try.h"
 
@@ -17,6 +18,8 @@ constexpr std::chrono::milliseconds kIdleThreadLifetime(200);
 
 // The queue whose work this thread is running, if any.
 thread_local const void* t_serving = nullptr;
+// The ticket of that work.
+thread_local Scheduler::Ticket t_running = 0;
 
 Error WouldDeadlock() {
   return {ErrorCode::kInvalidArgument, "work on a stream cannot wait for that stream"};
@@ -38,12 +41,15 @@ Scheduler::Scheduler() {
 // destroyed, since its destructors might wait for those threads too.
 void Scheduler::DropWorkAfterFork() {
   new (&progress_) std::condition_variable;
-  for (Queue* queue : std::exchange(served_, {})) {
+  for (Queue* queue : served_) {
     new (&queue->wake) std::condition_variable;
-    abandoned_.emplace_back().swap(queue->work);
+    abandoned_.splice(abandoned_.end(), queue->work);
     queue->finished = queue->submitted;
     queue->has_thread = false;
   }
+  served_.clear();
+  t_serving = nullptr;
+  t_running = 0;
 }
 
 Result<std::shared_ptr<Scheduler::Queue>> Scheduler::Find(NativeStream stream) const {
@@ -77,30 +83,35 @@ Result<StreamIdentity> Scheduler::Identify(NativeStream stream) {
 Result<void> Scheduler::Enqueue(NativeStream stream, std::function<void()> work) {
   const Lock lock(mutex_);
   USMM_ASSIGN(const auto queue, Find(stream));
-  return Submit(queue, std::move(work));
+  return Submit(queue, work);
 }
 
 Result<void> Scheduler::RunOrEnqueue(NativeStream stream, std::function<void()> work) {
   const Lock lock(mutex_);
   USMM_ASSIGN(const auto queue, Find(stream));
-  if (!queue->work.empty()) return Submit(queue, std::move(work));
+  if (!queue->work.empty()) return Submit(queue, work);
   work();
   return {};
 }
 
-Result<void> Scheduler::Submit(const std::shared_ptr<Queue>& queue, std::function<void()> work) {
-  if (!queue->has_thread) {
-    try {
-      std::thread([this, queue] { Serve(queue); }).detach();
-    } catch (const std::system_error& error) {
-      return Error(ErrorCode::kDriver, std::string("cannot start a thread: ") + error.what());
-    }
-    queue->has_thread = true;
-    served_.insert(queue.get());
-  }
-  queue->work.push_back({last_ticket_ + 1, std::move(work)});
-  queue->submitted = ++last_ticket_;
+Result<void> Scheduler::Submit(const std::shared_ptr<Queue>& queue, std::function<void()>& work) {
+  if (!queue->has_thread) USMM_TRY(StartThread(queue));
+  queue->work.emplace_back().run.swap(work);
+  queue->work.back().ticket = queue->submitted = ++last_ticket_;
   queue->wake.notify_one();
+  return {};
+}
+
+Result<void> Scheduler::StartThread(const std::shared_ptr<Queue>& queue) {
+  served_.insert(queue.get());
+  absl::Cleanup undo = [&] { served_.erase(queue.get()); };
+  try {
+    std::thread([this, queue] { Serve(queue); }).detach();
+  } catch (const std::system_error& error) {
+    return Error(ErrorCode::kDriver, std::string("cannot start a thread: ") + error.what());
+  }
+  std::move(undo).Cancel();
+  queue->has_thread = true;
   return {};
 }
 
@@ -110,8 +121,10 @@ void Scheduler::Serve(const std::shared_ptr<Queue>& queue) {
   const auto awake = [&] { return !queue->work.empty() || queue->destroyed; };
   while (queue->wake.wait_for(lock, kIdleThreadLifetime, awake) && !queue->work.empty()) {
     std::function<void()> run = std::exchange(queue->work.front().run, nullptr);
+    t_running = queue->work.front().ticket;
     lock.unlock();
     std::exchange(run, nullptr)();
+    if (t_serving == nullptr) return;  // The work forked, and this is the child.
     lock.lock();
     queue->finished = queue->work.front().ticket;
     queue->work.pop_front();
@@ -129,7 +142,7 @@ Result<void> Scheduler::Synchronize(NativeStream stream) {
   std::unique_lock lock(mutex_.native());
   USMM_ASSIGN(const auto queue, Find(stream));
   if (t_serving == queue.get()) return WouldDeadlock();
-  progress_.wait(lock, [fence = Fence{queue, queue->submitted}] { return fence.done(); });
+  progress_.wait(lock, [this, fence = Fence{queue, queue->submitted}] { return Finished(fence); });
   lock.unlock();
   NotifyObserver();
   return {};
@@ -151,12 +164,30 @@ Result<void> Scheduler::RecordFence(NativeFence fence, NativeStream stream) {
   return {};
 }
 
+Result<void> Scheduler::Record(NativeFence fence, Scope scope) {
+  *static_cast<Fence*>(fence) = {nullptr, last_ticket_, scope == Scope::kOtherWork ? t_running : 0};
+  return {};
+}
+
+bool Scheduler::InsideWork() const { return t_serving != nullptr; }
+
+Result<bool> Scheduler::QueryFence(NativeFence fence) {
+  const Fence& point = *static_cast<Fence*>(fence);
+  if (point.queue != nullptr) return point.queue->finished >= point.ticket;
+  const Lock lock(mutex_);
+  return Finished(point);
+}
+
+bool Scheduler::Finished(const Fence& fence) const {
+  return fence.queue != nullptr ? fence.queue->finished >= fence.ticket
+                                : FirstUnfinishedLocked(fence.left_out) > fence.ticket;
+}
+
 Result<void> Scheduler::WaitForFence(NativeStream stream, NativeFence fence) {
-  const Fence point = *static_cast<Fence*>(fence);
-  if (point.done()) return {};
-  return Enqueue(stream, [this, point] {
+  if (*QueryFence(fence)) return {};
+  return Enqueue(stream, [this, point = *static_cast<Fence*>(fence)] {
     std::unique_lock lock(mutex_.native());
-    progress_.wait(lock, [&] { return point.done(); });
+    progress_.wait(lock, [&] { return Finished(point); });
   });
 }
 
@@ -165,10 +196,12 @@ Scheduler::Ticket Scheduler::FirstUnfinished() {
   return FirstUnfinishedLocked();
 }
 
-Scheduler::Ticket Scheduler::FirstUnfinishedLocked() const {
+Scheduler::Ticket Scheduler::FirstUnfinishedLocked(Ticket left_out) const {
   Ticket first = last_ticket_ + 1;
   for (const Queue* queue : served_) {
-    if (!queue->work.empty()) first = std::min(first, queue->work.front().ticket);
+    auto work = queue->work.begin();
+    if (work != queue->work.end() && work->ticket == left_out) ++work;
+    if (work != queue->work.end()) first = std::min(first, work->ticket);
   }
   return first;
 }

@@ -5,19 +5,19 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
-#include <deque>
 #include <functional>
+#include <list>
 #include <memory>
+#include <unordered_map>
+#include <unordered_set>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "lib/base/mutex.h"
 #include "usmm/backend.h"
 
 namespace usmm::internal::cpu {
 
 // There is one in a process, as there is one CPU. A forked child drops the work that was queued.
-class Scheduler final : public Streams {
+class Scheduler final : public Streams, public DeviceFences {
  public:
   // Numbers all work in the order of its submission, from 1.
   using Ticket = std::uint64_t;
@@ -36,8 +36,11 @@ class Scheduler final : public Streams {
   Result<NativeFence> CreateFence() override { return new Fence; }
   void DestroyFence(NativeFence fence) override { delete static_cast<Fence*>(fence); }
   Result<void> RecordFence(NativeFence fence, NativeStream stream) override;
-  Result<bool> QueryFence(NativeFence fence) override { return static_cast<Fence*>(fence)->done(); }
+  Result<bool> QueryFence(NativeFence fence) override;
   Result<void> WaitForFence(NativeStream stream, NativeFence fence) override;
+
+  Result<void> Record(NativeFence fence, Scope scope) override;
+  bool InsideWork() const override;
 
   // As Enqueue, for work so short that an idle stream may as well do it on the calling thread.
   Result<void> RunOrEnqueue(NativeStream stream, std::function<void()> work);
@@ -56,7 +59,7 @@ class Scheduler final : public Streams {
 
   struct Queue {
     std::uint64_t id = 0;
-    std::deque<Work> work;  // The first may be running.
+    std::list<Work> work;  // The first may be running.
     std::atomic<Ticket> finished = 0;
     Ticket submitted = 0;
     bool has_thread = false;
@@ -64,19 +67,22 @@ class Scheduler final : public Streams {
     std::condition_variable wake;
   };
 
+  // Finishes with the work up to `ticket`.
   struct Fence {
-    std::shared_ptr<Queue> queue;
+    std::shared_ptr<Queue> queue;  // Null for the work of every queue.
     Ticket ticket = 0;
-
-    bool done() const { return queue == nullptr || queue->finished >= ticket; }
+    Ticket left_out = 0;  // One running piece of work that does not count.
   };
 
   Scheduler();
 
   // These need mutex_.
   Result<std::shared_ptr<Queue>> Find(NativeStream stream) const;
-  Result<void> Submit(const std::shared_ptr<Queue>& queue, std::function<void()> work);
-  Ticket FirstUnfinishedLocked() const;
+  // Leaves `work` with the caller on failure, since its destructor may call the scheduler.
+  Result<void> Submit(const std::shared_ptr<Queue>& queue, std::function<void()>& work);
+  Result<void> StartThread(const std::shared_ptr<Queue>& queue);
+  Ticket FirstUnfinishedLocked(Ticket left_out = 0) const;
+  bool Finished(const Fence& fence) const;
   void DropWorkAfterFork();
 
   void Serve(const std::shared_ptr<Queue>& queue);
@@ -84,9 +90,9 @@ class Scheduler final : public Streams {
 
   Mutex mutex_;
   std::condition_variable progress_;
-  absl::flat_hash_map<NativeStream, std::shared_ptr<Queue>> queues_;
-  absl::flat_hash_set<Queue*> served_;  // Those that have a thread.
-  std::deque<std::deque<Work>> abandoned_;
+  std::unordered_map<NativeStream, std::shared_ptr<Queue>> queues_;
+  std::unordered_set<Queue*> served_;  // Those that have a thread.
+  std::list<Work> abandoned_;
   std::uint64_t last_id_ = 0;
   std::atomic<Ticket> last_ticket_ = 0;
   std::atomic<void (*)()> observer_ = nullptr;
