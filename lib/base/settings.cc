@@ -4,11 +4,16 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <string_view>
+#include <vector>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "lib/base/try.h"
 #include "usmm/text.h"
 
@@ -19,7 +24,10 @@ Result<std::string> ParseText(std::string_view text) { return std::string(text);
 
 Result<bool> ParseFlag(std::string_view text) {
   bool flag = false;
-  if (absl::SimpleAtob({text.data(), text.size()}, &flag)) return flag;
+  const absl::string_view word = absl::StripAsciiWhitespace({text.data(), text.size()});
+  if (absl::SimpleAtob(word, &flag)) return flag;
+  if (absl::EqualsIgnoreCase(word, "on")) return true;
+  if (absl::EqualsIgnoreCase(word, "off")) return false;
   return Error(ErrorCode::kInvalidArgument, "write 1 or 0");
 }
 
@@ -59,9 +67,68 @@ Error Invalid(std::string_view entry, const std::string& problem) {
   return {ErrorCode::kInvalidSetting, absl::StrCat(std::string(entry), ": ", problem)};
 }
 
-std::string KnownNames() {
-  return absl::StrJoin(kVariables, ", ",
-                       [](std::string* out, const Variable& known) { out->append(known.name); });
+constexpr char kPrefix[] = "USMM";
+
+using Words = std::vector<std::string>;
+
+// "usmm_max_size" has MAX and SIZE.
+Words WordsOf(std::string_view name) {
+  name.remove_prefix(sizeof kPrefix - 1);
+  return absl::StrSplit(absl::AsciiStrToUpper({name.data(), name.size()}), absl::ByAnyChar("_-."),
+                        absl::SkipEmpty());
+}
+
+// The letters to insert, drop, change or swap with a neighbour, to turn `a` into `b`.
+std::size_t EditDistance(const std::string& a, const std::string& b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  std::vector<std::size_t> previous = row;
+  std::vector<std::size_t> before_previous = row;
+  for (std::size_t i = 1; i <= a.size(); ++i) {
+    before_previous.swap(previous);
+    previous.swap(row);
+    row[0] = i;
+    for (std::size_t j = 1; j <= b.size(); ++j) {
+      const std::size_t changed = previous[j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1);
+      row[j] = std::min({previous[j] + 1, row[j - 1] + 1, changed});
+      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1]) {
+        row[j] = std::min(row[j], before_previous[j - 2] + 1);
+      }
+    }
+  }
+  return row.back();
+}
+
+bool Includes(const Words& all, const Words& some) {
+  return std::ranges::all_of(some,
+                             [&](const auto& word) { return std::ranges::count(all, word) > 0; });
+}
+
+// As module systems and build scripts name theirs, even if the rest is a setting's name.
+bool DescribesAnInstallation(const Words& words) {
+  constexpr std::array kLastWords = {"DIR", "HOME", "PREFIX", "RELEASE", "ROOT", "VERSION"};
+  return std::ranges::count(kLastWords, words.back()) > 0;
+}
+
+// The setting that `name` is a slip for, or null: a few letters are off, words are missing, or
+// there is one word too many.
+const char* SettingResembling(std::string_view name) {
+  const Words words = WordsOf(name);
+  if (words.empty() || DescribesAnInstallation(words)) return nullptr;
+  const char* nearest = nullptr;
+  std::size_t least = SIZE_MAX;
+  for (const Variable& variable : kVariables) {
+    const Words known = WordsOf(variable.name);
+    const std::string letters = absl::StrJoin(known, "");
+    const std::size_t distance = EditDistance(absl::StrJoin(words, ""), letters);
+    const bool resembles = distance <= (letters.size() + 1) / 4 || Includes(known, words) ||
+                           (words.size() == known.size() + 1 && Includes(words, known));
+    if (resembles && distance < least) {
+      nearest = variable.name;
+      least = distance;
+    }
+  }
+  return nearest;
 }
 
 }  // namespace
@@ -71,15 +138,19 @@ Result<Settings> ParseSettings(const char* const* environment) {
   for (; environment != nullptr && *environment != nullptr; ++environment) {
     const std::string_view entry = *environment;
     const std::size_t equals = entry.find('=');
-    if (!entry.starts_with("USMM_") || equals == std::string_view::npos) continue;
+    if (!absl::StartsWithIgnoreCase(*environment, kPrefix) || equals == std::string_view::npos) {
+      continue;
+    }
+    const std::string_view name = entry.substr(0, equals);
     const std::string_view value = entry.substr(equals + 1);
-    if (value.empty()) continue;
+    if (std::ranges::all_of(value, absl::ascii_isspace)) continue;
 
-    const auto* variable =
-        std::find_if(kVariables.begin(), kVariables.end(),
-                     [&](const auto& known) { return entry.substr(0, equals) == known.name; });
+    const auto* variable = std::find_if(kVariables.begin(), kVariables.end(),
+                                        [&](const auto& known) { return name == known.name; });
     if (variable == kVariables.end()) {
-      return Invalid(entry, "unknown setting; the settings are " + KnownNames());
+      const char* meant = SettingResembling(name);
+      if (meant == nullptr) continue;
+      return Invalid(entry, absl::StrCat("unknown setting; did you mean ", meant, "?"));
     }
     if (const Result<void> stored = variable->store(value, settings); !stored) {
       return Invalid(entry, stored.error().message);

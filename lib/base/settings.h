@@ -27,7 +27,8 @@ struct Settings {
   friend bool operator==(const Settings&, const Settings&) = default;
 };
 
-// `environment` is a null-terminated list of "NAME=value". An empty value means unset.
+// `environment` is a null-terminated list of "NAME=value". An empty value means unset. An unknown
+// name is an error if it resembles a setting's, and is ignored otherwise.
 Result<Settings> ParseSettings(const char* const* environment);
 
 // The process's own environment, as it is now.

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <string>
+#include <utility>
 
 #include "lib/base/range.h"
 #include "usmm/text.h"
@@ -51,6 +52,68 @@ TEST(Settings, AMistakeNamesTheVariableAndItsValue) {
     const Result<Settings> settings = Parse(entry);
     EXPECT_EQ(settings.code(), ErrorCode::kInvalidSetting) << entry;
     EXPECT_TRUE(settings.error().message.starts_with(entry)) << settings.error().message;
+  }
+}
+
+TEST(Settings, TakeFlagsAsPeopleTypeThem) {
+  EXPECT_TRUE(Parse("USMM_GUARD=ON")->guard);
+  EXPECT_TRUE(Parse("USMM_GUARD=1\r")->guard);
+  EXPECT_FALSE(Parse("USMM_GUARD= off")->guard);
+  EXPECT_EQ(*Parse("USMM_MAX_SIZE= "), Settings());
+}
+
+TEST(Settings, IgnoreWhatModulesAndBuildsSet) {
+  for (const std::string name : {"USMM",
+                                 "USMM_",
+                                 "USMM_ROOT",
+                                 "USMM_DIR",
+                                 "usmm_DIR",
+                                 "USMM_HOME",
+                                 "USMM_VERSION",
+                                 "USMM_RELEASE",
+                                 "USMM_INCLUDE_DIR",
+                                 "USMM_LIB",
+                                 "USMM_LIBS",
+                                 "USMM_PATH",
+                                 "USMM_PREFIX",
+                                 "USMM_INC",
+                                 "USMM_CFLAGS",
+                                 "USMM_BASE",
+                                 "USMM_CUDA",
+                                 "USMM_HIP",
+                                 "USMM_SHARED",
+                                 "USMM_PEERS",
+                                 "USMM_BUILD_TYPE",
+                                 "USMM_SERVICE_HOST",
+                                 "USMM_TRACE_DIR",
+                                 "USMMROOT"}) {
+    const Result<Settings> settings = Parse((name + "=/opt/usmm").c_str());
+    EXPECT_TRUE(settings && *settings == Settings()) << settings.error().message;
+  }
+}
+
+TEST(Settings, ANearMissSuggestsTheRightName) {
+  const std::pair<std::string, std::string> slips[] = {
+      {"USMM_MAX_SIZ", "USMM_MAX_SIZE"},
+      {"USMM_MAXSIZE", "USMM_MAX_SIZE"},
+      {"USMMMAX_SIZE", "USMM_MAX_SIZE"},
+      {"usmm_max_size", "USMM_MAX_SIZE"},
+      {"USMM_SIZE_MAX", "USMM_MAX_SIZE"},
+      {"USMM_MAX_POOL_SIZE", "USMM_MAX_SIZE"},
+      {"USMM_GAURD", "USMM_GUARD"},
+      {"USMM_LEAK", "USMM_LEAKS"},
+      {"USMM_STRATEGIE", "USMM_STRATEGY"},
+      {"USMM_SHARABLE", "USMM_SHAREABLE"},
+      {"USMM_TRACE_FILE", "USMM_TRACE"},
+      {"USMM_MAX_ALLOC", "USMM_MAX_ALLOC_SIZE"},
+      {"USMM_LOCAL_MEM_SIZE", "USMM_MAX_LOCAL_MEM_SIZE"},
+      {"USMM_MAX_LOCAL_MEMORY_SIZE", "USMM_MAX_LOCAL_MEM_SIZE"},
+      {"USMM_THRESHOLD", "USMM_RELEASE_THRESHOLD"}};
+  for (const auto& [slip, meant] : slips) {
+    const Result<Settings> settings = Parse((slip + "=1").c_str());
+    EXPECT_EQ(settings.code(), ErrorCode::kInvalidSetting) << slip;
+    EXPECT_TRUE(settings.error().message.ends_with("did you mean " + meant + "?"))
+        << settings.error().message;
   }
 }
 
