@@ -96,6 +96,10 @@ typedef enum usmm_kind USMM_ANY_INT {
 
 #define USMM_UNLIMITED SIZE_MAX
 
+// Options structs grow at their end, by fields whose default is zero and which leave no padding.
+// Fields past a caller's struct_size keep their defaults. Fields that the library does not know
+// have to be zero, or the call is USMM_ERROR_UNSUPPORTED.
+//
 // Start from USMM_DEVICE_OPTIONS_INIT.
 typedef struct usmm_device_options {
   size_t struct_size;

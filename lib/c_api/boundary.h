@@ -5,6 +5,8 @@
 #include <atomic>
 #include <cstddef>
 #include <functional>
+#include <memory>
+#include <new>
 #include <type_traits>
 #include <utility>
 
@@ -78,14 +80,23 @@ usmm_result_t RunVoid(const Call& call) noexcept {
   return Run([&] { return call(), Result<void>(); });
 }
 
-// Ways to deliver a value: as it is, or as a new handle.
+// The same for a call whose value becomes a new handle. The handle's memory comes first, so that
+// nothing can fail once the call has done its work.
+template <typename Call, typename H>
+usmm_result_t RunIntoHandle(const Call& call, H** out) noexcept {
+  std::unique_ptr<void, void (*)(void*)> memory(nullptr, ::operator delete);
+  return Run(
+      [&] {
+        memory.reset(::operator new(sizeof(H)));
+        return call();
+      },
+      [&](const auto& value) { *out = new (memory.release()) H(value); });
+}
+
+// Delivers a value as it is.
 template <typename T>
 auto Into(T* out) {
   return [out](const T& value) { *out = value; };
-}
-template <typename H>
-auto IntoHandle(H** out) {
-  return [out](const auto& value) { *out = new H(value); };
 }
 
 template <typename H>
@@ -111,10 +122,5 @@ inline constexpr usmm_result_t kNullCode<H*> = USMM_ERROR_NULL_HANDLE;
 #define USMM_IN_ENUM(argument, last)                                                       \
   USMM_REQUIRE((argument) >= 0 && (argument) <= (last), USMM_ERROR_INVALID_ENUM, argument, \
                "is not a value of its enumeration")
-
-// Zeros would be a poor default for several options, so a struct that was never set up is refused.
-#define USMM_INITIALISED(options)                                                                  \
-  USMM_REQUIRE((options)->struct_size == sizeof(*(options)), USMM_ERROR_INVALID_ARGUMENT, options, \
-               "did not start from its _OPTIONS_INIT macro")
 
 #endif  // USMM_LIB_C_API_BOUNDARY_H_

@@ -5,10 +5,11 @@
 #include <string>
 
 #include "lib/c_api/boundary.h"
+#include "lib/c_api/options.h"
 
 using usmm::c_api::Into;
-using usmm::c_api::IntoHandle;
 using usmm::c_api::Run;
+using usmm::c_api::RunIntoHandle;
 using usmm::c_api::RunVoid;
 
 namespace {
@@ -63,17 +64,21 @@ usmm_result_t usmm_list_devices(usmm_device_info_t* devices, size_t capacity, si
 usmm_result_t usmm_device_open(const char* id, const usmm_device_options_t* options,
                                usmm_device_t** device) {
   USMM_NOT_NULL(device);
-  usmm::DeviceOptions chosen;
-  if (options != nullptr) {
-    USMM_INITIALISED(options);
-    chosen = {.max_alloc_size = options->max_alloc_size,
-              .max_local_mem_size = options->max_local_mem_size,
-              .host_memory_size = options->host_memory_size,
-              .oversubscribe_shared = options->oversubscribe_shared,
-              .context = options->context};
-  }
-  return Run([&] { return usmm::Device::Open(id != nullptr ? id : "", chosen); },
-             IntoHandle(device));
+  using Options = usmm_device_options_t;
+  Options read = USMM_DEVICE_OPTIONS_INIT;
+  const usmm_result_t refused = usmm::c_api::ReadOptions(
+      __func__, options,
+      {offsetof(Options, max_alloc_size), offsetof(Options, max_local_mem_size),
+       offsetof(Options, host_memory_size), offsetof(Options, oversubscribe_shared),
+       offsetof(Options, oversubscribe_shared) + sizeof(bool), offsetof(Options, context)},
+      read);
+  if (refused) return refused;
+  const usmm::DeviceOptions chosen = {.max_alloc_size = read.max_alloc_size,
+                                      .max_local_mem_size = read.max_local_mem_size,
+                                      .host_memory_size = read.host_memory_size,
+                                      .oversubscribe_shared = read.oversubscribe_shared,
+                                      .context = read.context};
+  return RunIntoHandle([&] { return usmm::Device::Open(id != nullptr ? id : "", chosen); }, device);
 }
 
 void usmm_device_retain(usmm_device_t* device) { usmm::c_api::Retain(device); }
@@ -143,7 +148,7 @@ usmm_result_t usmm_device_unregister_host_memory(const usmm_device_t* device, vo
 usmm_result_t usmm_stream_create(const usmm_device_t* device, usmm_stream_t** stream) {
   USMM_NOT_NULL(device);
   USMM_NOT_NULL(stream);
-  return Run([&] { return device->value.CreateStream(); }, IntoHandle(stream));
+  return RunIntoHandle([&] { return device->value.CreateStream(); }, stream);
 }
 
 usmm_result_t usmm_stream_create_from_callbacks(const usmm_device_t* device,
@@ -155,7 +160,7 @@ usmm_result_t usmm_stream_create_from_callbacks(const usmm_device_t* device,
   USMM_NOT_NULL(callbacks->is_done);
   USMM_NOT_NULL(stream);
   std::shared_ptr<UserCallbacks> c;
-  return Run(
+  const usmm_result_t result = RunIntoHandle(
       [&] {
         c = std::make_shared<UserCallbacks>(*callbacks);
         return device->value.CreateStream(
@@ -166,16 +171,15 @@ usmm_result_t usmm_stream_create_from_callbacks(const usmm_device_t* device,
                    if (c->release != nullptr) c->release(c->user, fence);
                  }});
       },
-      [&](const usmm::Stream& created) {
-        *stream = new usmm_stream(created);
-        c->created = true;
-      });
+      stream);
+  if (result == USMM_SUCCESS) c->created = true;
+  return result;
 }
 
 usmm_result_t usmm_stream_adopt(const usmm_device_t* device, void* native, usmm_stream_t** stream) {
   USMM_NOT_NULL(device);
   USMM_NOT_NULL(stream);
-  return Run([&] { return device->value.AdoptStream(native); }, IntoHandle(stream));
+  return RunIntoHandle([&] { return device->value.AdoptStream(native); }, stream);
 }
 
 void usmm_stream_retain(usmm_stream_t* stream) { usmm::c_api::Retain(stream); }

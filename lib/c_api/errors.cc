@@ -26,6 +26,8 @@ constexpr usmm_error_t kNoError = Plain(USMM_SUCCESS, "");
 constexpr usmm_error_t kOutOfHeap = Plain(USMM_ERROR_OUT_OF_HEAP, "the C++ heap is exhausted");
 
 thread_local constinit const usmm_error_t* last_error = &kNoError;
+// Stands in for an error whose details there is no heap to keep.
+thread_local constinit usmm_error_t brief_error = kNoError;
 
 struct Kept {
   explicit Kept(Error kept) : error(std::move(kept)), view(ToC(error)) {}
@@ -52,7 +54,8 @@ USMM_CREATE_AT_LOAD(KeptKey());
 
 template <typename MakeError>
 usmm_result_t Keep(usmm_result_t code, const MakeError& make_error) noexcept {
-  last_error = &kOutOfHeap;
+  brief_error = Plain(code, usmm_result_string(code));
+  last_error = &brief_error;
   try {
     Error error = make_error();
     error.code = static_cast<ErrorCode>(code);

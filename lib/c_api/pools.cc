@@ -3,9 +3,10 @@
 #include <vector>
 
 #include "lib/c_api/boundary.h"
+#include "lib/c_api/options.h"
 
-using usmm::c_api::IntoHandle;
 using usmm::c_api::Run;
+using usmm::c_api::RunIntoHandle;
 using usmm::c_api::RunVoid;
 
 namespace {
@@ -50,24 +51,29 @@ usmm_result_t usmm_pool_create(const usmm_device_t* device, usmm_kind_t kind,
   USMM_NOT_NULL(device);
   USMM_IN_ENUM(kind, USMM_KIND_SHARED);
   USMM_NOT_NULL(pool);
-  if (options != nullptr) {
-    USMM_INITIALISED(options);
-    USMM_IN_ENUM(options->strategy, USMM_STRATEGY_DRIVER);
-    USMM_IN_ENUM(options->backing, USMM_BACKING_SLABS);
-  }
-  return Run(
-      [&] {
-        return device->value.CreatePool(static_cast<usmm::Kind>(kind),
-                                        options != nullptr ? FromC(*options) : usmm::PoolOptions());
-      },
-      IntoHandle(pool));
+  using Options = usmm_pool_options_t;
+  Options read = USMM_POOL_OPTIONS_INIT;
+  const usmm_result_t refused = usmm::c_api::ReadOptions(
+      __func__, options,
+      {offsetof(Options, strategy), offsetof(Options, backing), offsetof(Options, max_size),
+       offsetof(Options, initial_size), offsetof(Options, release_threshold),
+       offsetof(Options, wait_limit_ms), offsetof(Options, shareable), offsetof(Options, guard),
+       offsetof(Options, guard) + sizeof(bool), offsetof(Options, on_leak),
+       offsetof(Options, user)},
+      read);
+  if (refused) return refused;
+  options = &read;
+  USMM_IN_ENUM(options->strategy, USMM_STRATEGY_DRIVER);
+  USMM_IN_ENUM(options->backing, USMM_BACKING_SLABS);
+  return RunIntoHandle(
+      [&] { return device->value.CreatePool(static_cast<usmm::Kind>(kind), FromC(read)); }, pool);
 }
 
 usmm_result_t usmm_pool_adopt(const usmm_device_t* device, void* native, usmm_pool_t** pool) {
   USMM_NOT_NULL(device);
   USMM_NOT_NULL(native);
   USMM_NOT_NULL(pool);
-  return Run([&] { return device->value.AdoptPool(native); }, IntoHandle(pool));
+  return RunIntoHandle([&] { return device->value.AdoptPool(native); }, pool);
 }
 
 void usmm_pool_retain(usmm_pool_t* pool) { usmm::c_api::Retain(pool); }

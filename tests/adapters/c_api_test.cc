@@ -1,10 +1,12 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <array>
 #include <cstdint>
 #include <cstdio>
+#include <cstring>
 #include <fstream>
 #include <iterator>
 #include <memory>
@@ -120,6 +122,67 @@ TEST_F(CApi, RefusesNullsBadEnumsAndOptionsThatWereNeverSetUp) {
   EXPECT_EQ(usmm_pool_create(device_, USMM_KIND_HOST, &zeros, &pool), USMM_ERROR_INVALID_ARGUMENT);
   EXPECT_THAT(usmm_last_error()->message, HasSubstr("_OPTIONS_INIT"));
   usmm_pool_release(nullptr);
+}
+
+// The first `size` bytes of `options`, just before a page that cannot be read.
+template <typename Options>
+std::shared_ptr<const Options> CutShort(Options options, size_t size) {
+  const size_t page = getpagesize();
+  auto* pages = static_cast<char*>(
+      mmap(nullptr, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  mprotect(pages + page, page, PROT_NONE);
+  options.struct_size = size;
+  return {static_cast<Options*>(std::memcpy(pages + page - size, &options, size)),
+          [=](const Options*) { munmap(pages, 2 * page); }};
+}
+
+TEST_F(CApi, OptionsOfAnOlderHeaderGetDefaultsForTheRest) {
+  usmm_device_options_t device_options = USMM_DEVICE_OPTIONS_INIT;
+  device_options.max_alloc_size = kMiB;
+  device_options.max_local_mem_size = 1;
+  usmm_device_t* device;
+  ASSERT_SUCCESS(usmm_device_open(
+      nullptr, CutShort(device_options, offsetof(usmm_device_options_t, max_local_mem_size)).get(),
+      &device));
+  usmm_device_info_t limits;
+  ASSERT_SUCCESS(usmm_device_get_info(device, &limits));
+  EXPECT_EQ(limits.max_alloc_size[USMM_KIND_HOST], kMiB);
+  EXPECT_GT(limits.local_mem_size, 1);
+  usmm_device_release(device);
+
+  usmm_pool_options_t options = USMM_POOL_OPTIONS_INIT;
+  options.max_size = 32 * kMiB;
+  options.release_threshold = kMiB;
+  for (size_t size = sizeof(size_t); size <= sizeof options; size += sizeof(size_t)) {
+    usmm_pool_t* pool;
+    usmm_pool_info_t info;
+    ASSERT_SUCCESS(usmm_pool_create(device_, USMM_KIND_HOST, CutShort(options, size).get(), &pool));
+    ASSERT_SUCCESS(usmm_pool_get_info(pool, &info));
+    EXPECT_EQ(info.max_size, size > offsetof(usmm_pool_options_t, max_size) ? 32 * kMiB : 0);
+    EXPECT_EQ(info.release_threshold,
+              size > offsetof(usmm_pool_options_t, release_threshold) ? kMiB : USMM_UNLIMITED);
+    usmm_pool_release(pool);
+  }
+}
+
+TEST_F(CApi, OptionsOfANewerHeaderPassUnlessTheyAskForMore) {
+  struct {
+    usmm_pool_options_t known = USMM_POOL_OPTIONS_INIT;
+    size_t added = 0;
+  } options;
+  options.known.struct_size = sizeof options;
+  usmm_pool_t* pool;
+  const auto create = [&] {
+    return usmm_pool_create(device_, USMM_KIND_HOST, &options.known, &pool);
+  };
+  ASSERT_SUCCESS(create());
+  usmm_pool_release(pool);
+  options.added = 1;
+  EXPECT_EQ(create(), USMM_ERROR_UNSUPPORTED);
+  for (const size_t garbage : {size_t{1}, size_t{19}, size_t{0xdeadbeef0}, SIZE_MAX}) {
+    options.known.struct_size = garbage;
+    EXPECT_EQ(create(), USMM_ERROR_INVALID_ARGUMENT) << garbage;
+  }
 }
 
 TEST_F(CApi, EveryCodeHasItsOwnName) {
