@@ -16,9 +16,11 @@ target_link_libraries(usmm_replay
   PRIVATE absl::inlined_vector absl::str_format)
 
 add_executable(usmm_command
-  command/commands.cc command/main.cc command/print_json.cc command/print_text.cc)
+  command/commands.cc command/main.cc command/print_json.cc command/print_text.cc
+  command/replace_file.cc)
 target_link_libraries(usmm_command PRIVATE
-  usmm_matrix usmm_replay usmm_report absl::str_format CLI11::CLI11 nlohmann_json::nlohmann_json)
+  usmm_matrix usmm_replay usmm_report absl::cleanup absl::str_format
+  CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_source_files_properties(command/main.cc command/print_json.cc PROPERTIES
   COMPILE_OPTIONS ${USMM_COLD_CODE})
 set_target_properties(usmm_command PROPERTIES OUTPUT_NAME usmm)

@@ -9,7 +9,7 @@ foreach(name tools matrix)
 endforeach()
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
-foreach(suite Commands Bounds Report Browser)
+foreach(suite Commands Bounds Report Output Browser)
   add_test(NAME command.${suite} COMMAND
     Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/command_test.py $<TARGET_FILE:usmm_command> ${suite})
 endforeach()

@@ -6,7 +6,9 @@ import functools
 import html.parser
 import json
 import os
+import resource
 import shutil
+import stat
 import subprocess
 import sys
 import tempfile
@@ -259,6 +261,62 @@ class Report(Page):
         data = self.draw(self.write(f"{SMALL}alloc,3,{2**62},0\n")).data
         self.assertEqual((data["events"], data["map"]), (5, []))
         self.assertIn("line 6: invalid size", data["note"])
+
+
+class Output(Case):
+    def report(self, output, room=resource.RLIM_INFINITY, **options):
+        return subprocess.run(
+            [PROGRAM, "report", DATA / "version-1.csv", "-o", output],
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+            **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options},
+            check=False,
+        )
+
+    def assert_whole(self, page):
+        self.assertRegex(page, r"(?is)\A<!doctype html>.*</html>")
+
+    def test_a_full_disk_leaves_things_as_they_were(self):
+        os.link(self.write("old", "linked.html"), self.folder / "link.html")
+        (self.folder / "symlink.html").symlink_to(self.write("old", "plain.html"))
+        before = {path: path.read_text() for path in self.folder.iterdir()}
+        for output in [*before, self.folder / "new.html"]:
+            done = self.report(output, room=1000)
+            self.assertEqual({path: path.read_text() for path in self.folder.iterdir()}, before)
+            self.assertEqual(done.returncode, 2)
+            self.assertIn("too large", done.stderr)
+
+    def test_links_and_permissions_stay(self):
+        page = self.write("old", "page.html")
+        page.chmod(0o640)
+        (self.folder / "symlink.html").symlink_to("page.html")
+        (self.folder / "dangling.html").symlink_to("new.html")
+        linked = self.write("old" * 100_000, "linked.html")
+        os.link(linked, self.folder / "link.html")
+        for name in ["symlink.html", "dangling.html", "link.html"]:
+            self.assertEqual(self.report(self.folder / name, umask=0o002).returncode, 0)
+        self.assert_whole(page.read_text())
+        self.assertEqual(linked.read_text(), page.read_text())
+        self.assertEqual(stat.S_IMODE(page.stat().st_mode), 0o640)
+        self.assertEqual(stat.S_IMODE((self.folder / "new.html").stat().st_mode), 0o664)
+
+    def test_pipes_and_open_files_are_written_to(self):
+        self.assert_whole(self.report("/dev/stdout").stdout)
+        self.assert_whole(self.report("/dev/stderr").stderr)
+        for name in ["stdout", "stderr"]:
+            with open(self.folder / name, "w+") as file:
+                self.assertEqual(self.report(f"/dev/{name}", **{name: file}).returncode, 0)
+                file.seek(0)
+                self.assert_whole(file.read())
+
+    def test_a_failed_write_to_standard_output_is_reported(self):
+        with open("/dev/full", "w") as full:
+            self.assertEqual(self.report("/dev/stdout", stdout=full).returncode, 2)
+            for arguments in [["--version"], ["--help"], ["info", "--device", "cpu"]]:
+                done = subprocess.run(
+                    [PROGRAM, *arguments], stdout=full, stderr=subprocess.PIPE, check=False
+                )
+                self.assertEqual(done.returncode, 2, arguments)
+                self.assertIn(b"No space left", done.stderr)
 
 
 class Browser(Page):

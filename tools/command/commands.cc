@@ -3,7 +3,6 @@
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
 #include <iostream>
 #include <utility>
 
@@ -11,6 +10,7 @@
 #include "lib/base/try.h"
 #include "tools/command/print.h"
 #include "tools/command/progress.h"
+#include "tools/command/replace_file.h"
 #include "tools/report/page.h"
 #include "usmm/text.h"
 
@@ -36,8 +36,7 @@ ExitStatus FailToOpen(const Arguments& arguments, const Error& error) {
 
 template <typename T>
 ExitStatus Print(const Arguments& arguments, const T& result, ExitStatus status = kFine) {
-  if (std::cout << (arguments.json ? ToJson(result) : ToText(result)) << std::flush) return status;
-  return Fail(kBadInput, StrCat("cannot write the output: ", std::strerror(errno)));
+  return PrintText(arguments.json ? ToJson(result) : ToText(result), status);
 }
 
 // The device that was named, or else all.
@@ -92,6 +91,11 @@ std::string LayOut(trace::Trace& trace, const Device& device) {
 }
 
 }  // namespace
+
+ExitStatus PrintText(const std::string& text, ExitStatus status) {
+  if (std::cout << text << std::flush) return status;
+  return Fail(kBadInput, StrCat("cannot write the output: ", std::strerror(errno)));
+}
 
 ExitStatus Info(const Arguments& arguments) {
   const Result<DeviceList> list = SelectDevices(arguments);
@@ -149,8 +153,8 @@ ExitStatus Report(const Arguments& arguments) {
 
   const std::string page =
       report::RenderPage(*trace, std::filesystem::path(arguments.trace).filename(), note);
-  if (std::ofstream file(arguments.output); !(file << page << std::flush)) {
-    return Fail(kBadInput, StrCat("--output ", arguments.output, ": ", std::strerror(errno)));
+  if (const std::error_code error = ReplaceFile(arguments.output, page)) {
+    return Fail(kBadInput, StrCat("--output ", arguments.output, ": ", error.message()));
   }
   return Print(arguments, Drawn{*trace, arguments.output});
 }

@@ -22,6 +22,9 @@ struct Arguments {
   replay::Options replay;
 };
 
+// Writes to standard output. Returns `status`, unless that fails.
+ExitStatus PrintText(const std::string& text, ExitStatus status);
+
 ExitStatus Info(const Arguments& arguments);
 ExitStatus Replay(const Arguments& arguments);
 ExitStatus Check(const Arguments& arguments);

@@ -1,7 +1,9 @@
 // The `usmm` command's arguments. docs/command-line.md is the manual.
 #include <CLI/CLI.hpp>
+#include <csignal>
 #include <iostream>
 #include <new>
+#include <sstream>
 #include <string>
 
 #include "tools/command/commands.h"
@@ -85,7 +87,8 @@ int Main(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? kFine : kBadInput;
+    std::ostringstream help;
+    return app.exit(error, help) == 0 ? PrintText(help.str(), kFine) : kBadInput;
   }
   if (chosen) return chosen(arguments);
   std::cerr << app.help();
@@ -96,6 +99,7 @@ int Main(int argc, char** argv) {
 }  // namespace usmm::command
 
 int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A file that is too large is then an error like a full disk.
   try {
     return usmm::command::Main(argc, argv);
   } catch (const std::bad_alloc&) {
