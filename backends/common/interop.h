@@ -5,6 +5,7 @@
 
 #include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 
 #include "backends/common/gpu.h"
@@ -42,6 +43,15 @@ class GpuSharing final : public Sharing {
 
   Result<void> Close(void* base) override {
     return gpu_.Call(gpu_.api.ipc_close, gpu_.ToPointer(base));
+  }
+
+  Result<std::size_t> SizeOf(void* base) override {
+    if (!gpu_.api.address_range) return kUnlimited;
+    typename Api::Pointer start{};
+    std::size_t size = 0;
+    USMM_TRY(gpu_.Call(gpu_.api.address_range, &start, &size, gpu_.ToPointer(base)));
+    // A driver may open a larger mapping, in which the allocation does not come first.
+    return size - (std::bit_cast<std::uintptr_t>(base) - std::bit_cast<std::uintptr_t>(start));
   }
 
  private:

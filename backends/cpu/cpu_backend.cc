@@ -2,16 +2,19 @@
 
 #include <algorithm>
 #include <cstring>
-#include <fstream>
 #include <string>
+#include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
 #include "backends/backends.h"
 #include "backends/cpu/address_sanitizer.h"
 #include "backends/cpu/scheduler.h"
 #include "backends/cpu/shared_files.h"
 #include "lib/base/at_load.h"
 #include "lib/base/host_memory.h"
+#include "lib/base/pattern_fills.h"
 #include "lib/base/range.h"
 #include "lib/base/system.h"
 #include "lib/base/try.h"
@@ -23,16 +26,16 @@ namespace {
 constexpr std::size_t kCacheLine = 64;
 
 std::string ProcessorName() {
-  std::ifstream cpuinfo("/proc/cpuinfo");
-  for (std::string line; std::getline(cpuinfo, line);) {
-    if (line.starts_with("model name")) {
+  const std::string cpuinfo = system::ReadFile("/proc/cpuinfo", 4 * kKiB);
+  for (const absl::string_view line : absl::StrSplit(cpuinfo, '\n')) {
+    if (absl::StartsWith(line, "model name")) {
       return std::string(absl::StripAsciiWhitespace(line.substr(line.find(':') + 1)));
     }
   }
   return "CPU";
 }
 
-class CpuTransfers final : public Transfers {
+class CpuTransfers final : public Transfers, public PatternFills {
  public:
   Result<void> Copy(NativeStream stream, void* to, std::size_t to_pitch, const void* from,
                     std::size_t from_pitch, Extent2D extent) override {
@@ -56,7 +59,27 @@ class CpuTransfers final : public Transfers {
     });
   }
 
+  Result<void> Fill(NativeStream stream, void* to, std::size_t pitch, Extent2D extent,
+                    std::span<const unsigned char> pattern) override {
+    return Submit(stream, extent, [=, bytes = std::vector(pattern.begin(), pattern.end())] {
+      for (std::size_t row = 0; row < extent.height; ++row) {
+        FillRow(static_cast<unsigned char*>(to) + row * pitch, extent.width, bytes,
+                row * extent.width % bytes.size());
+      }
+    });
+  }
+
  private:
+  // Writes the pattern once, starting from its byte `first`, and then doubles what is written.
+  static void FillRow(unsigned char* row, std::size_t width, std::span<const unsigned char> pattern,
+                      std::size_t first) {
+    std::size_t done = std::min(width, pattern.size());
+    const std::size_t head = std::min(done, pattern.size() - first);
+    std::memcpy(row, &pattern[first], head);
+    std::memcpy(row + head, pattern.data(), done - head);
+    for (; done < width; done *= 2) std::memcpy(row + done, row, std::min(done, width - done));
+  }
+
   template <typename Word>
   static void Repeat(void* to, std::size_t bytes, std::uint32_t value) {
     std::fill_n(static_cast<Word*>(to), bytes / sizeof(Word), static_cast<Word>(value));
@@ -122,8 +145,7 @@ class CpuBackend final : public Backend {
     return system::Map(bytes, bytes >= kGranule ? kGranule : 1);
   }
   Result<void> Free(Kind, void* base, std::size_t bytes) override {
-    system::Unmap(base, bytes);
-    return {};
+    return system::TryUnmap(base, bytes);
   }
   Result<std::size_t> FreeBytes() override {
     return std::min(memory_size_, QueryHostMemory(system::PhysicalMemory()).available);

@@ -2,8 +2,8 @@
 #define USMM_BACKENDS_CPU_SHARED_FILES_H_
 
 #include <cstddef>
+#include <map>
 
-#include "absl/container/flat_hash_map.h"
 #include "lib/base/mutex.h"
 #include "lib/base/system.h"
 #include "usmm/backend.h"
@@ -19,13 +19,14 @@ class SharedFiles final : public Sharing {
   Result<IpcHandle> Export(void* base) override;
   Result<void*> Open(const IpcHandle& handle) override;
   Result<void> Close(void* base) override;
+  Result<std::size_t> SizeOf(void* base) override;
 
  private:
   Result<void*> Map(const system::SharedFile& file);
-  system::SharedFile Unmap(void* base);
+  Result<system::SharedFile> Unmap(void* base);
 
   Mutex mutex_;
-  absl::flat_hash_map<void*, system::SharedFile> mapped_;
+  std::map<void*, system::SharedFile> mapped_;
 };
 
 }  // namespace usmm::internal::cpu

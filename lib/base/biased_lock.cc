@@ -32,6 +32,8 @@ void WaitWhile(Condition condition) {
 }  // namespace
 
 constinit BiasedLock::Seat BiasedLock::nobody_;
+constinit std::atomic<BiasedLock::Seat*> BiasedLock::seats_ = nullptr;
+constinit std::atomic<bool> BiasedLock::all_seats_closed_ = false;
 
 void BiasedLock::lock() {
   while (held_.exchange(true, std::memory_order_acquire)) {
@@ -46,6 +48,8 @@ void BiasedLock::lock() {
   last_thread_ = me;
   if (streak_ >= streak_needed_ && system::HasProcessBarrier()) {
     Seat* seat = SeatOfThisThread();
+    // Asked again, since CloseAllSeats may have missed a new seat.
+    if (!system::HasProcessBarrier()) return;
     seat->inside = nullptr;  // A fork may have cut the seat's last thread off halfway in.
     favoured_.store(seat, std::memory_order_release);
   }
@@ -53,21 +57,27 @@ void BiasedLock::lock() {
 
 void BiasedLock::WithdrawFavour(const Seat& seat) {
   favoured_.store(&nobody_);
-  system::ProcessBarrier();
+  if (!all_seats_closed_ && !system::ProcessBarrier()) CloseAllSeats();
   WaitWhile([&] { return seat.inside.load(std::memory_order_acquire) == this; });
   streak_needed_ = static_cast<std::uint16_t>(std::min(streak_needed_ * 4, kLongestStreakNeeded));
+}
+
+// After the barrier, a thread that still found its seat open has its mark in plain view.
+void BiasedLock::CloseAllSeats() {
+  for (Seat* seat = seats_; seat != nullptr; seat = seat->next) seat->self = nullptr;
+  system::SlowProcessBarrier();
+  all_seats_closed_ = true;
 }
 
 // A new thread often has the identity of a dead one, and takes over its seat, so the list stays as
 // short as the most threads alive at once.
 BiasedLock::Seat* BiasedLock::SeatOfThisThread() {
-  static constinit std::atomic<Seat*> seats = nullptr;
-  for (Seat* seat = seats; seat != nullptr; seat = seat->next) {
+  for (Seat* seat = seats_; seat != nullptr; seat = seat->next) {
     if (seat->thread == system::ThisThread()) return seat;
   }
-  Seat* seat = new (std::nothrow) Seat{system::ThisThread(), nullptr, seats};
+  Seat* seat = new (std::nothrow) Seat{system::ThisThread(), nullptr, seats_};
   if (seat == nullptr) return &nobody_;
-  while (!seats.compare_exchange_weak(seat->next, seat)) {
+  while (!seats_.compare_exchange_weak(seat->next, seat)) {
   }
   return seat;
 }

@@ -6,6 +6,9 @@
 // Any other thread withdraws the favour, runs a barrier on all threads, and waits for the seat to
 // empty. The barrier stands in for the fence that Dekker's protocol needs between mark and check.
 //
+// If a sandbox takes the barrier away, every seat is closed behind one slow barrier, and from then
+// on all locks are plain spin locks.
+//
 // A thread may hold one BiasedLock at a time.
 #ifndef USMM_LIB_BASE_BIASED_LOCK_H_
 #define USMM_LIB_BASE_BIASED_LOCK_H_
@@ -23,6 +26,8 @@ class BiasedLock {
     const void* thread = nullptr;
     std::atomic<const BiasedLock*> inside = nullptr;
     Seat* next = nullptr;
+    // Null once the seat is closed, so that one comparison checks both that and the favour.
+    std::atomic<const Seat*> self = this;
   };
 
  public:
@@ -67,15 +72,20 @@ class BiasedLock {
     if (seat->thread != system::ThisThread()) return nullptr;
     seat->inside.store(this, std::memory_order_release);
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    if (favoured_.load(std::memory_order_relaxed) == seat) return seat;
+    if (favoured_.load(std::memory_order_relaxed) == seat->self.load(std::memory_order_relaxed)) {
+      return seat;
+    }
     seat->inside.store(nullptr, std::memory_order_release);
     return nullptr;
   }
 
   void WithdrawFavour(const Seat& seat);
   static Seat* SeatOfThisThread();
+  static void CloseAllSeats();
 
   static Seat nobody_;
+  static std::atomic<Seat*> seats_;
+  static std::atomic<bool> all_seats_closed_;
 
   std::atomic<Seat*> favoured_ = &nobody_;
   std::atomic<bool> held_ = false;

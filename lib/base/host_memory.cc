@@ -1,7 +1,6 @@
 #include "lib/base/host_memory.h"
 
 #include <algorithm>
-#include <fstream>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "lib/base/range.h"
+#include "lib/base/system.h"
 
 namespace usmm::internal {
 namespace {
@@ -27,14 +27,19 @@ constexpr CgroupLayout kVersion1 = {"sys/fs/cgroup/memory", "memory.limit_in_byt
 constexpr CgroupLayout kVersion2 = {"sys/fs/cgroup", "memory.max", "memory.current",
                                     "inactive_file"};
 
+std::string Read(const path& file) { return system::ReadFile(file.c_str(), kMiB); }
+
 // The number that follows `key` in a file, or with no key, its first word.
 std::optional<std::size_t> ReadNumber(const path& file, const std::string& key = "") {
-  std::ifstream in(file);
-  std::string word;
-  while (!key.empty() && in >> word && word != key) {
+  const std::string text = Read(file);
+  bool next = key.empty();
+  for (const absl::string_view word :
+       absl::StrSplit(text, absl::ByAnyChar(" \t\n"), absl::SkipEmpty())) {
+    if (std::size_t number = 0; next) {
+      return absl::SimpleAtoi(word, &number) ? std::optional(number) : std::nullopt;
+    }
+    next = word == key;
   }
-  std::size_t number = 0;
-  if (in >> word && absl::SimpleAtoi(word, &number)) return number;
   return std::nullopt;
 }
 
@@ -61,8 +66,8 @@ HostMemory QueryHostMemory(std::size_t physical, const path& root) {
   if (const auto kib = ReadNumber(root / "proc/meminfo", "MemAvailable:")) {
     memory.available = std::min(physical, *kib * kKiB);
   }
-  std::ifstream groups(root / "proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
+  const std::string groups = Read(root / "proc/self/cgroup");
+  for (const absl::string_view line : absl::StrSplit(groups, '\n')) {
     // "hierarchy:controllers:path", where version 2 lists no controllers.
     const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
     if (fields.size() != 3) continue;

@@ -1,14 +1,16 @@
 #include "lib/front/fill.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <new>
 #include <numeric>
 #include <vector>
 
+#include "lib/base/pattern_fills.h"
 #include "lib/base/try.h"
-#include "lib/front/process.h"
 
 namespace usmm::internal {
 namespace {
@@ -30,6 +32,28 @@ Pattern Shortest(Pattern pattern) {
   return pattern;
 }
 
+// The host's copy of a tile.
+struct Tile {
+  std::vector<unsigned char> bytes;
+  std::shared_ptr<Tile> self;
+  Tile* next = nullptr;
+};
+
+// Keeps a tile for good, where a leak checker can see it. It takes no memory.
+void Abandon(const std::shared_ptr<Tile>& tile) {
+  static constinit std::atomic<Tile*> abandoned = nullptr;
+  tile->self = tile;
+  tile->next = abandoned.exchange(tile.get());
+}
+
+// Whether the call succeeded. A failure of the heap counts as any other.
+template <typename Call>
+bool Succeeds(const Call& call) try {
+  return call().ok();
+} catch (const std::bad_alloc&) {
+  return false;
+}
+
 // Writes one tile of the pattern, then doubles what is written until the target is full.
 class Filler {
  public:
@@ -41,6 +65,9 @@ class Filler {
     const std::size_t length = pattern_.size();
     const std::size_t word = std::gcd(std::gcd(target_.to, target_.pitch), std::gcd(length, 4));
     if (width % length == 0 && length == word) return Set(0, word, target_.extent);
+    if (auto* fills = dynamic_cast<PatternFills*>(&backend_.transfers())) {
+      return fills->Fill(stream_, ToPointer(target_.to), target_.pitch, target_.extent, pattern_);
+    }
 
     // A pattern that does not divide a row comes round again only after several rows.
     const Extent2D tile = width % length == 0 ? Extent2D{length, 1}
@@ -74,17 +101,19 @@ class Filler {
 
   // The stream, or the graph that it records, keeps the host's copy for as long as it is needed.
   Result<void> CopyTile(Extent2D tile) {
-    const auto bytes = std::make_shared<std::vector<unsigned char>>();
-    while (bytes->size() < tile.width * tile.height) {
-      bytes->insert(bytes->end(), pattern_.begin(), pattern_.end());
+    const auto source = std::make_shared<Tile>();
+    while (source->bytes.size() < tile.width * tile.height) {
+      source->bytes.insert(source->bytes.end(), pattern_.begin(), pattern_.end());
     }
-    USMM_TRY(backend_.transfers().Copy(stream_, ToPointer(target_.to), target_.pitch, bytes->data(),
-                                       tile.width, tile));
-    if (backend_.streams().Enqueue(stream_, [bytes] {})) return {};
+    USMM_TRY(backend_.transfers().Copy(stream_, ToPointer(target_.to), target_.pitch,
+                                       source->bytes.data(), tile.width, tile));
+    if (Succeeds([&] { return backend_.streams().Enqueue(stream_, [source] {}); })) return {};
     // The copy is queued all the same. If it cannot be waited for, its source has to stay for good.
     const bool capturing =
         backend_.captures() != nullptr && backend_.captures()->MayBeCapturing(stream_);
-    if (capturing || !backend_.streams().Synchronize(stream_)) Process::Get().Abandon(bytes);
+    if (capturing || !Succeeds([&] { return backend_.streams().Synchronize(stream_); })) {
+      Abandon(source);
+    }
     return {};
   }
 

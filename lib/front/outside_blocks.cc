@@ -2,7 +2,9 @@
 
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "lib/base/at_load.h"
+#include "lib/base/try.h"
 
 namespace usmm::internal {
 
@@ -26,19 +28,42 @@ bool OutsideBlocks::Add(OutsideBlock block) {
   return same_import;
 }
 
-std::optional<OutsideBlock> OutsideBlocks::Drop(Address address, Kind kind) {
-  const Lock lock(mutex_);
+OutsideBlocks::ByEnd::iterator OutsideBlocks::Find(Address address, Kind kind) {
   const auto found = by_end_.upper_bound(address);
-  if (found == by_end_.end() || found->second.range.begin != address ||
-      found->second.kind != kind) {
-    return std::nullopt;
-  }
+  const bool matches =
+      found != by_end_.end() && found->second.range.begin == address && found->second.kind == kind;
+  return matches ? found : by_end_.end();
+}
+
+std::optional<OutsideBlock> OutsideBlocks::Drop(Address address, Kind kind) noexcept {
+  const Lock lock(mutex_);
+  const auto found = Find(address, kind);
+  if (found == by_end_.end()) return std::nullopt;
   OutsideBlock block = found->second;
   if (--found->second.references == 0) by_end_.erase(found);
   return block;
 }
 
-std::optional<OutsideBlock> OutsideBlocks::Around(Address address) {
+Result<bool> OutsideBlocks::Close(Address address, Kind kind,
+                                  absl::FunctionRef<Result<void>(const OutsideBlock&)> close) {
+  ByEnd::node_type node;
+  {
+    const Lock lock(mutex_);
+    const auto found = Find(address, kind);
+    if (found == by_end_.end()) return false;
+    if (found->second.references > 1) return --found->second.references, true;
+    node = by_end_.extract(found);
+  }
+  absl::Cleanup put_back = [&] {
+    const Lock lock(mutex_);
+    by_end_.insert(std::move(node));
+  };
+  USMM_TRY(close(node.mapped()));
+  std::move(put_back).Cancel();
+  return true;
+}
+
+std::optional<OutsideBlock> OutsideBlocks::Around(Address address) noexcept {
   if (!ever_used_) return std::nullopt;
   const Lock lock(mutex_);
   const auto found = by_end_.upper_bound(address);

@@ -4,10 +4,11 @@
 #define USMM_LIB_FRONT_OUTSIDE_BLOCKS_H_
 
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <optional>
 
-#include "absl/container/btree_map.h"
+#include "absl/functional/function_ref.h"
 #include "lib/base/mutex.h"
 #include "lib/base/range.h"
 #include "lib/front/device_state.h"
@@ -30,13 +31,22 @@ class OutsideBlocks {
   // False if it overlaps another. An import that is already there gains a reference.
   bool Add(OutsideBlock block);
   // Drops one reference to the block of this kind that starts at `address`.
-  std::optional<OutsideBlock> Drop(Address address, Kind kind);
-  std::optional<OutsideBlock> Around(Address address);
+  std::optional<OutsideBlock> Drop(Address address, Kind kind) noexcept;
+  // As Drop, and false if there is no such block. At the last reference it calls `close` with no
+  // lock held. If that fails or throws, the block stays, which takes no memory.
+  Result<bool> Close(Address address, Kind kind,
+                     absl::FunctionRef<Result<void>(const OutsideBlock&)> close);
+  std::optional<OutsideBlock> Around(Address address) noexcept;
 
  private:
+  using ByEnd = std::map<Address, OutsideBlock>;
+
+  // Needs mutex_.
+  ByEnd::iterator Find(Address address, Kind kind);
+
   Relaxed<bool> ever_used_;
   Mutex mutex_;
-  absl::btree_map<Address, OutsideBlock> by_end_;
+  ByEnd by_end_;
 };
 
 }  // namespace usmm::internal

@@ -1,8 +1,12 @@
 #include "usmm/sharing.h"
 
+#include <functional>
 #include <map>
+#include <string>
+#include <tuple>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "lib/base/at_load.h"
 #include "lib/base/try.h"
@@ -21,47 +25,81 @@ using internal::OutsideBlocks;
 using internal::ToAddress;
 using internal::ToPointer;
 
-// Many blocks lie in one allocation, which some drivers refuse to open twice.
-class OpenAllocations {
+Sharing& SharingOf(const DeviceState& device) { return *device.backend().sharing(Kind::kDevice); }
+
+// The imported blocks, and the allocations that they lie in. Many lie in one, which some drivers
+// refuse to open twice. Thread-safe.
+class Imports {
  public:
-  static OpenAllocations& Get() {
-    static OpenAllocations& allocations = *new OpenAllocations;
-    return allocations;
+  static Imports& Get() {
+    static Imports& imports = *new Imports;
+    return imports;
   }
 
-  Result<Address> Open(const DeviceState& device, const IpcHandle& handle) {
+  Result<void*> Open(const std::shared_ptr<DeviceState>& device, const ExportedBlock& block) {
     const internal::Lock lock(mutex_);
-    const Key key = {device.info().id, handle};
-    if (!open_.contains(key)) {
-      USMM_ASSIGN(void* base, device.backend().sharing(Kind::kDevice)->Open(handle));
-      open_[key].base = base;
+    const auto entry = open_.try_emplace({device->info().id, block.handle}).first;
+    Allocation& allocation = entry->second;
+    const absl::Cleanup close_if_unused = [&] { CloseIfUnused(*device, entry); };
+    if (allocation.base == nullptr) {
+      USMM_ASSIGN(allocation.base, SharingOf(*device).Open(block.handle));
     }
-    ++open_[key].users;
-    return ToAddress(open_[key].base);
+    USMM_ASSIGN(const std::size_t size, SharingOf(*device).SizeOf(allocation.base));
+    if (block.offset + block.size > size) {
+      return Error(
+          ErrorCode::kInvalidArgument,
+          absl::StrCat("these bytes are not an exported block: ", block.size, " bytes at offset ",
+                       block.offset, " run past an allocation of ", size));
+    }
+    const Address begin = ToAddress(allocation.base) + block.offset;
+    const bool repeated = OutsideBlocks::Get().Around(begin).has_value();
+    if (!OutsideBlocks::Get().Add(
+            {{begin, begin + block.size}, Kind::kDevice, device, block.handle})) {
+      return Error(ErrorCode::kInvalidArgument,
+                   "the block overlaps an earlier import, which has to be closed first");
+    }
+    if (!repeated) ++allocation.blocks;
+    return ToPointer(begin);
   }
 
-  Result<void> Close(const DeviceState& device, const IpcHandle& handle) {
+  // False if no import starts there.
+  Result<bool> Close(Address address) {
+    // Keeps the device, so that it is not destroyed under the lock.
+    const std::optional<OutsideBlock> kept = OutsideBlocks::Get().Around(address);
     const internal::Lock lock(mutex_);
-    const auto found = open_.find({device.info().id, handle});
-    if (found->second.users == 1) {
-      USMM_TRY(device.backend().sharing(Kind::kDevice)->Close(found->second.base));
-    }
-    if (--found->second.users == 0) open_.erase(found);
-    return {};
+    return OutsideBlocks::Get().Close(address, Kind::kDevice,
+                                      [this](const OutsideBlock& block) { return Leave(block); });
   }
 
  private:
-  using Key = std::pair<std::string, IpcHandle>;
   struct Allocation {
     void* base = nullptr;
-    std::size_t users = 0;
+    std::size_t blocks = 0;
   };
+  using ByDeviceAndHandle = std::map<std::tuple<std::string, IpcHandle>, Allocation, std::less<>>;
+
+  Result<void> Leave(const OutsideBlock& block) {
+    const auto entry = open_.find(std::tie(block.device->info().id, block.handle));
+    if (entry->second.blocks == 1 && !internal::IsGone(block.device->backend())) {
+      USMM_TRY(SharingOf(*block.device).Close(entry->second.base));
+    }
+    if (--entry->second.blocks == 0) open_.erase(entry);
+    return {};
+  }
+
+  // An allocation that the driver will not close stays listed, for the next import to use.
+  void CloseIfUnused(const DeviceState& device, ByDeviceAndHandle::iterator entry) try {
+    const auto [base, blocks] = entry->second;
+    if (blocks == 0 && (base == nullptr || SharingOf(device).Close(base))) open_.erase(entry);
+  } catch (const std::bad_alloc&) {
+    return;
+  }
 
   internal::Mutex mutex_;
-  std::map<Key, Allocation> open_;
+  ByDeviceAndHandle open_;
 };
 
-USMM_CREATE_AT_LOAD(OpenAllocations::Get());
+USMM_CREATE_AT_LOAD(Imports::Get());
 
 }  // namespace
 
@@ -91,24 +129,14 @@ Result<void*> Import(const Device& device, const ExportedBlock& block) {
       block.offset > internal::kAddressLimit) {
     return Error(ErrorCode::kInvalidArgument, "these bytes are not an exported block");
   }
-  USMM_ASSIGN(const Address base, OpenAllocations::Get().Open(*state, block.handle));
-  const internal::Range range = {base + block.offset, base + block.offset + block.size};
-  if (!OutsideBlocks::Get().Add({range, Kind::kDevice, state, block.handle})) {
-    (void)OpenAllocations::Get().Close(*state, block.handle);
-    return Error(ErrorCode::kInvalidArgument,
-                 "the block overlaps an earlier import, which has to be closed first");
-  }
-  return ToPointer(range.begin);
+  return Imports::Get().Open(state, block);
 }
 
 Result<void> CloseImport(void* block) {
   if (block == nullptr) return {};
-  std::optional<OutsideBlock> import = OutsideBlocks::Get().Drop(ToAddress(block), Kind::kDevice);
-  if (!import) return Error(ErrorCode::kForeignPointer, "the pointer is not an open import");
-  if (internal::IsGone(import->device->backend())) return {};
-  Result<void> closed = OpenAllocations::Get().Close(*import->device, import->handle);
-  if (!closed) OutsideBlocks::Get().Add(*std::move(import));
-  return closed;
+  USMM_ASSIGN(const bool found, Imports::Get().Close(ToAddress(block)));
+  if (!found) return Error(ErrorCode::kForeignPointer, "the pointer is not an open import");
+  return {};
 }
 
 }  // namespace usmm

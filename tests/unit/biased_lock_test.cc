@@ -1,8 +1,17 @@
 #include "lib/base/biased_lock.h"
 
 #include <gtest/gtest.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
+#include <cerrno>
+#include <cstdlib>
 #include <thread>
 #include <vector>
 
@@ -10,7 +19,7 @@ namespace usmm::internal {
 namespace {
 
 // Each lock is new, so that it soon favours one thread and the other has to withdraw that.
-TEST(BiasedLock, ExcludesWhileTheFavourComesAndGoes) {
+void ExpectExclusion() {
   constexpr int kEntries = 20'000;
   struct Counter {
     BiasedLock lock;
@@ -33,6 +42,51 @@ TEST(BiasedLock, ExcludesWhileTheFavourComesAndGoes) {
   count();
   other.join();
   for (const Counter& counter : counters) EXPECT_EQ(counter.value, 2 * kEntries);
+}
+
+TEST(BiasedLock, ExcludesWhileTheFavourComesAndGoes) { ExpectExclusion(); }
+
+// Makes a system call fail, for this thread and those that it starts.
+void Deny(unsigned call) {
+  std::array<sock_filter, 4> filter = {{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+                                        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
+                                        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+                                        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
+  const sock_fprog program = {filter.size(), filter.data()};
+  ASSERT_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+  ASSERT_EQ(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
+}
+
+bool FavoursThisThread(BiasedLock& lock) {
+  for (int i = 0; i < 1000; ++i) const BiasedLock::Guard guard(lock);
+  return static_cast<bool>(BiasedLock::FavouriteGuard(lock));
+}
+
+void LoseTheBarrier(bool and_its_substitute) {
+  std::array<BiasedLock, 3> locks;
+  EXPECT_TRUE(std::ranges::all_of(locks, FavoursThisThread));
+  Deny(SYS_membarrier);
+  if (and_its_substitute) Deny(SYS_sched_setaffinity);
+  std::thread([&] {
+    cpu_set_t before = {};
+    cpu_set_t after = {};
+    sched_getaffinity(0, sizeof before, &before);
+    const BiasedLock::Guard guard(locks[0]);
+    sched_getaffinity(0, sizeof after, &after);
+    EXPECT_TRUE(CPU_EQUAL(&before, &after));
+  }).join();
+  EXPECT_TRUE(std::ranges::none_of(locks, FavoursThisThread));
+  ExpectExclusion();
+  std::_Exit(testing::Test::HasFailure() ? 1 : 0);
+}
+
+TEST(BiasedLockDeathTest, OneDeniedBarrierEndsTheFavourOfEveryLock) {
+  if (!system::HasProcessBarrier() || prctl(PR_GET_SECCOMP) < 0) {
+    GTEST_SKIP() << "the kernel lacks membarrier or seccomp";
+  }
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(LoseTheBarrier(false), testing::ExitedWithCode(0), "");
+  EXPECT_EXIT(LoseTheBarrier(true), testing::ExitedWithCode(0), "");
 }
 
 }  // namespace
