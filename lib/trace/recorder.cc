@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -45,7 +46,10 @@ std::unique_ptr<Recording> Detach() {
 }
 
 // This runs after the destructors of the program's statics, so their frees are in the trace.
-[[gnu::destructor]] void FinishAtExit() { static_cast<void>(StopTrace()); }
+[[gnu::destructor]] void FinishAtExit() {
+  const std::lock_guard lock(g_mutex);
+  if (g_recording) static_cast<void>(Detach()->Finish());
+}
 
 Result<void> StartLocked(const std::string& path) {
   USMM_ASSIGN(std::unique_ptr<Recording> recording, Recording::Start(path));
@@ -60,10 +64,14 @@ std::string WithProcessId(std::filesystem::path path) {
 }
 
 template <typename Add>
-void Record(Add add) {
+void Record(Add add) noexcept {
   const std::lock_guard lock(g_mutex);
-  if (!g_recording) return;
-  add(*g_recording);
+  if (!g_recording || g_recording->failed()) return;
+  try {
+    add(*g_recording);
+  } catch (const std::bad_alloc&) {
+    g_recording->FailForLackOfHeap();
+  }
   if (g_recording->failed()) Clear(Detour::kTracing);
 }
 
@@ -81,18 +89,16 @@ Result<void> StartTraceFromSetting(const std::string& path) {
   return {};
 }
 
-void RecordAllocation(const TracedRequest& request, const void* block) {
-  const std::string tag = CurrentTag();
-  Record([&](Recording& recording) { recording.AddAllocation(request, block, tag); });
+void RecordAllocation(const TracedRequest& request, const void* block) noexcept {
+  Record([&](Recording& recording) { recording.AddAllocation(request, block, CurrentTag()); });
 }
 
-void RecordFree(const TracedRequest& request, const void* block) {
+void RecordFree(const TracedRequest& request, const void* block) noexcept {
   Record([&](Recording& recording) { recording.AddFree(request, block); });
 }
 
-void RecordRefusal(const TracedRequest& request, const Error& error) {
-  const std::string tag = CurrentTag();
-  Record([&](Recording& recording) { recording.AddRefusal(request, error, tag); });
+void RecordRefusal(const TracedRequest& request, const Error& error) noexcept {
+  Record([&](Recording& recording) { recording.AddRefusal(request, error, CurrentTag()); });
 }
 
 }  // namespace internal

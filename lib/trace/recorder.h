@@ -26,12 +26,14 @@ struct TracedRequest {
 // Starts the trace that USMM_TRACE names. Called by every Device::Open while it is set.
 Result<void> StartTraceFromSetting(const std::string& path);
 
+// If one of these finds no heap, the trace ends there, and StopTrace tells of it.
+//
 // After the block was allocated.
-void RecordAllocation(const TracedRequest& request, const void* block);
+void RecordAllocation(const TracedRequest& request, const void* block) noexcept;
 // Before a live block is freed, so before its address can return. The block may be older than the
 // trace.
-void RecordFree(const TracedRequest& request, const void* block);
-void RecordRefusal(const TracedRequest& request, const Error& error);
+void RecordFree(const TracedRequest& request, const void* block) noexcept;
+void RecordRefusal(const TracedRequest& request, const Error& error) noexcept;
 
 // This thread's tags, joined. Kept whether or not a trace is running.
 std::string CurrentTag();

@@ -1,6 +1,7 @@
 #include "lib/trace/recording.h"
 
 #include <atomic>
+#include <new>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
@@ -16,6 +17,7 @@ using absl::StrAppend;
 constexpr char kHeader[] =
     "op,id,bytes,stream,kind,alignment,thread,time,device,pool,address,reserved,tag,note\n";
 constexpr char kUpToNote[] = ",,,,,,,,,,,,,";
+constexpr char kEndRow[] = "end,,,,,,,,,,,,,\n";
 
 // Keeps a row well below the reader's limit.
 constexpr std::size_t kLongestText = std::size_t{1} << 16;
@@ -43,11 +45,16 @@ std::size_t Renumber(Map& numbers, Key key) {
 
 }  // namespace
 
+Recording::Recording(const std::string& path)
+    : file_(path), no_heap_(file_.CannotWrite("the host's heap ran out")) {}
+
 Result<std::unique_ptr<Recording>> Recording::Start(const std::string& path) {
-  USMM_ASSIGN(std::unique_ptr<TraceFile> file, TraceFile::Create(path));
-  std::unique_ptr<Recording> recording(new Recording(std::move(file)));
-  recording->Write(
-      absl::StrCat(kHeader, "start", kUpToNote, "version ", trace::kFormatVersion, "\n"));
+  // All memory is secured before the file is touched.
+  const std::string first_rows =
+      absl::StrCat(kHeader, "start", kUpToNote, "version ", trace::kFormatVersion, "\n");
+  std::unique_ptr<Recording> recording(new Recording(path));
+  USMM_TRY(recording->file_.Open());
+  recording->Write(first_rows);
   if (recording->failed()) return recording->Finish().error();
   return recording;
 }
@@ -67,10 +74,19 @@ void Recording::AddRefusal(const TracedRequest& request, const Error& error, std
   Add(request, {.op = "refused", .tag = tag, .note = error.message});
 }
 
-Result<void> Recording::Finish() {
-  Write(absl::StrCat("end", kUpToNote, "\n"));
-  const Result<void> finished = file_->Finish();
-  return failed() ? outcome_ : finished;
+Result<void> Recording::Finish() noexcept {
+  try {
+    Write(kEndRow);
+  } catch (const std::bad_alloc&) {
+    FailForLackOfHeap();
+  }
+  try {
+    const Result<void> finished = file_.Finish();
+    if (!failed()) outcome_ = finished;
+  } catch (const std::bad_alloc&) {
+    FailForLackOfHeap();
+  }
+  return outcome_;
 }
 
 void Recording::Add(const TracedRequest& request, const Row& row) {
@@ -95,7 +111,7 @@ void Recording::Add(const TracedRequest& request, const Row& row) {
 }
 
 void Recording::Write(std::string_view text) {
-  if (!failed()) outcome_ = file_->Append(text);
+  if (!failed()) outcome_ = file_.Append(text);
 }
 
 }  // namespace usmm::internal

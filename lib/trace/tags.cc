@@ -27,6 +27,8 @@ void PushTag(std::string_view tag) {
   } drop_at_thread_exit;
 
   if (!t_tags) t_tags = new Tags();
+  // With the room secured, only the first of the changes can fail.
+  t_tags->joined.reserve(t_tags->joined.size() + 1 + tag.size());
   t_tags->starts.push_back(t_tags->joined.size());
   if (!t_tags->joined.empty() && !tag.empty()) t_tags->joined += '/';
   t_tags->joined += tag;

@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
+#include "lib/base/system.h"
 #include "lib/base/try.h"
 
 namespace usmm::internal {
@@ -19,36 +20,44 @@ namespace {
 
 constexpr std::size_t kWindowSize = std::size_t{1} << 18;
 
-Error CannotWrite(const std::string& path, const std::string& why,
-                  ErrorCode code = ErrorCode::kIo) {
-  return {code, absl::StrCat("cannot write the trace ", path, ": ", why)};
-}
-
-Error CannotWrite(const std::string& path, int error_number) {
-  return CannotWrite(path, std::generic_category().message(error_number));
-}
-
 }  // namespace
 
-Result<std::unique_ptr<TraceFile>> TraceFile::Create(const std::string& path) {
-  const int descriptor = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666);
-  if (descriptor < 0) return CannotWrite(path, errno);
-  std::unique_ptr<TraceFile> file(new TraceFile(path, descriptor));
+Error TraceFile::CannotWrite(const std::string& why, ErrorCode code) const {
+  return {code, absl::StrCat("cannot write the trace ", path_, ": ", why)};
+}
 
+Error TraceFile::CannotWrite(int error_number) const {
+  return CannotWrite(std::generic_category().message(error_number));
+}
+
+Result<void> TraceFile::Open() {
+  descriptor_ = open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666);
+  if (descriptor_ < 0) return CannotWrite(errno);
   struct stat status{};
-  if (fstat(descriptor, &status) != 0) return CannotWrite(path, errno);
-  if (!S_ISREG(status.st_mode)) return CannotWrite(path, "it is not a regular file");
+  if (fstat(descriptor_, &status) != 0) return CannotWrite(errno);
+  if (!S_ISREG(status.st_mode)) return CannotWrite("it is not a regular file");
   // Some network file systems have no locks. Only a lock that is taken is a reason to stop.
-  if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    return CannotWrite(path, "another process is recording to it", ErrorCode::kUnavailable);
+  if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    return CannotWrite("another process is recording to it", ErrorCode::kUnavailable);
   }
-  if (ftruncate(descriptor, 0) != 0) return CannotWrite(path, errno);
-  return file;
+  // A trial, which keeps the old bytes but may add zeros to them.
+  if (const int error = AllocateWindow(0); error != 0) {
+    return CannotWrite(ftruncate(descriptor_, status.st_size) == 0 ? error : errno);
+  }
+  if (ftruncate(descriptor_, 0) != 0) return CannotWrite(errno);
+  return {};
 }
 
 TraceFile::~TraceFile() {
   Unmap();
-  close(descriptor_);
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+int TraceFile::AllocateWindow(std::size_t offset) const {
+  int error = EINTR;
+  while (error == EINTR)
+    error = posix_fallocate(descriptor_, static_cast<off_t>(offset), kWindowSize);
+  return error;
 }
 
 Result<void> TraceFile::Append(std::string_view row) {
@@ -68,27 +77,25 @@ Result<void> TraceFile::Finish() {
   Unmap();
   const int error = ftruncate(descriptor_, static_cast<off_t>(written_)) == 0 ? 0 : errno;
   flock(descriptor_, LOCK_UN);
-  if (error != 0) return CannotWrite(path_, error);
+  if (error != 0) return CannotWrite(error);
   return {};
 }
 
 Result<void> TraceFile::MapNextWindow() {
   Unmap();
   // With the blocks allocated up front, a full disk is an error here and not a SIGBUS later.
+  if (const int error = AllocateWindow(file_size_); error != 0) return CannotWrite(error);
   const auto offset = static_cast<off_t>(file_size_);
-  int error = EINTR;
-  while (error == EINTR) error = posix_fallocate(descriptor_, offset, kWindowSize);
-  if (error != 0) return CannotWrite(path_, error);
   void* window =
       mmap(nullptr, kWindowSize, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, offset);
-  if (window == MAP_FAILED) return CannotWrite(path_, errno);
+  if (window == MAP_FAILED) return CannotWrite(errno);
   window_ = static_cast<char*>(window);
   file_size_ += kWindowSize;
   return {};
 }
 
 void TraceFile::Unmap() {
-  if (window_) munmap(std::exchange(window_, nullptr), kWindowSize);
+  if (window_) system::Unmap(std::exchange(window_, nullptr), kWindowSize);
 }
 
 }  // namespace usmm::internal

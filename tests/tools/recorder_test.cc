@@ -208,5 +208,18 @@ TEST_F(RecorderTest, AFailedWriteStopsOnlyTheTraceAndIsReported) {
   EXPECT_TRUE(trace.cut_short);
 }
 
+TEST_F(RecorderTest, AnOlderTraceStaysIfThereIsNoRoomToStart) {
+  std::ofstream(path_) << "older";
+  const auto start_on_a_full_disk = [&] {
+    const rlimit limit = {1000, 1000};
+    std::signal(SIGXFSZ, SIG_IGN);
+    setrlimit(RLIMIT_FSIZE, &limit);
+    std::exit(StartTrace(path_).code() == ErrorCode::kIo ? 0 : 1);
+  };
+  EXPECT_EXIT(start_on_a_full_disk(), ExitedWithCode(0), "");
+  std::ifstream file(path_);
+  EXPECT_EQ(std::string(std::istreambuf_iterator<char>(file), {}), "older");
+}
+
 }  // namespace
 }  // namespace usmm
