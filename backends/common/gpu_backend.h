@@ -56,6 +56,7 @@ class GpuBackend final : public Backend, public GpuOwner<Api> {
   void set_page_mapper(std::unique_ptr<PageMapper> pages) { pages_ = std::move(pages); }
   void set_driver_pools(std::unique_ptr<DriverPools> pools) { pools_ = std::move(pools); }
   void set_checker(std::unique_ptr<MemoryChecker> checker) { checker_ = std::move(checker); }
+  void set_device_fences(std::unique_ptr<DeviceFences> fences) { fences_ = std::move(fences); }
 
   DeviceInfo Describe() override { return info_; }
 
@@ -103,6 +104,7 @@ class GpuBackend final : public Backend, public GpuOwner<Api> {
   Peers* peers() override { return IfSupported(peers_); }
   ForeignMemory* foreign_memory() override { return IfSupported(foreign_memory_); }
   MemoryChecker* checker() override { return checker_.get(); }
+  DeviceFences* device_fences() override { return fences_.get(); }
 
  private:
   using GpuOwner<Api>::gpu_;
@@ -152,6 +154,7 @@ class GpuBackend final : public Backend, public GpuOwner<Api> {
   std::unique_ptr<PageMapper> pages_;
   std::unique_ptr<DriverPools> pools_;
   std::unique_ptr<MemoryChecker> checker_;
+  std::unique_ptr<DeviceFences> fences_;
 };
 
 }  // namespace usmm::internal

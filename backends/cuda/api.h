@@ -87,6 +87,7 @@ class Api {
   Call<CUcontext*> context_pop = Required("cuCtxPopCurrent_v2");
   Call<CUdevice*> context_device = Required("cuCtxGetDevice");
   Call<> synchronize_all = Required("cuCtxSynchronize");
+  Call<CUcontext, Event> context_record = Optional("cuCtxRecordEvent", kContextEvents);
 
   // Plain memory.
   static constexpr unsigned kHostFlags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;

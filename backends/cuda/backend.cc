@@ -8,6 +8,7 @@
 #include "backends/common/page_mapper.h"
 #include "backends/cuda/api.h"
 #include "backends/cuda/context.h"
+#include "backends/cuda/context_fences.h"
 #include "backends/cuda/sanitizer.h"
 #include "lib/base/try.h"
 
@@ -59,6 +60,9 @@ Result<void> AddDriverPools([[maybe_unused]] GpuBackend<Api>& backend) {
 Result<std::unique_ptr<Backend>> Open(const BackendRequest& request) {
   USMM_ASSIGN(auto backend, GpuBackend<Api>::Open(request));
   backend->set_checker(AttachedSanitizer(backend->gpu()));
+  if (backend->gpu().api.context_record) {
+    backend->set_device_fences(std::make_unique<ContextFences>(backend->gpu()));
+  }
   USMM_TRY(AddPageMapper(*backend));
   USMM_TRY(AddDriverPools(*backend));
   return backend;

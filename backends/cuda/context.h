@@ -45,6 +45,8 @@ class Context {
   Result<void> CheckDevice() const;
   // As Streams::Owns, between Enter and Leave.
   Result<bool> Owns(CUstream stream) const;
+  // Null before the first Enter.
+  CUcontext handle() const { return context_.load(std::memory_order_acquire); }
   // What another device names to reach this one's memory.
   Result<CUcontext> AsPeer() { return Get(); }
 

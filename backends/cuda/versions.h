@@ -35,7 +35,10 @@ enum Version : int {
   kPoolCounters = 11030,
   kUserObjects = 11030,
   kStreamIds = 12000,
+  kContextIds = 12000,
   kPoolMaxSize = 12020,
+  kGreenContexts = 12040,
+  kContextEvents = 12050,
 };
 
 }  // namespace usmm::internal::cuda

@@ -162,6 +162,49 @@ TEST_F(GpuBackend, NoCallBreaksACaptureAndCapturedWorkRunsAtEachLaunch) {
   streams().Destroy(stream);
 }
 
+TEST_F(GpuBackend, ADeviceFenceCoversADestroyedStreamAndBreaksACapture) {
+  DeviceFences* fences = backend_->device_fences();
+  ASSERT_EQ(fences != nullptr, driver_.cuda() && driver_.version >= 1205);
+  if (fences == nullptr) return;
+  NativeFence fence = streams().CreateFence().value();
+  NativeStream stream = streams().Create().value();
+  sim::Gate gate = sim::Stall(stream);
+  streams().Destroy(stream);
+  fences->Record(fence, DeviceFences::Scope::kAllWork).value();
+  stream = streams().Create().value();
+  sim::Gate later = sim::Stall(stream);
+  EXPECT_FALSE(streams().QueryFence(fence).value());
+  gate.Open();
+  EXPECT_TRUE(streams().QueryFence(fence).value());
+  later.Open();
+
+  sim::BeginCapture(stream, sim::CaptureMode::kRelaxed);
+  EXPECT_EQ(fences->Record(fence, DeviceFences::Scope::kAllWork).error().driver_code, 900);
+  EXPECT_EQ(sim::EndCapture(stream), nullptr);
+  streams().DestroyFence(fence);
+  streams().Destroy(stream);
+}
+
+TEST_F(GpuBackend, AfterAKernelsFaultCallsGiveItsErrorAndWorkIsDropped) {
+  NativeFence fence = streams().CreateFence().value();
+  NativeStream stream = streams().Create().value();
+  const auto runs = std::make_shared<std::atomic<int>>();
+  sim::Gate gate = sim::Stall(stream);
+  sim::FaultKernel(stream);
+  streams().Enqueue(stream, [runs] { ++*runs; }).value();
+  streams().RecordFence(fence, stream).value();
+  gate.Open();
+  EXPECT_EQ(streams().QueryFence(fence).error().driver_code, 700);
+  EXPECT_EQ(streams().SynchronizeAll().error().driver_code, 700);
+  EXPECT_EQ(backend_->Allocate(Kind::kDevice, kMiB).error().driver_code, 700);
+  EXPECT_FALSE(backend_->WasReset());
+  sim::ClearKernelFault(1);
+  EXPECT_EQ(*runs, 0);
+  EXPECT_EQ(runs.use_count(), 1);
+  streams().DestroyFence(fence);
+  streams().Destroy(stream);
+}
+
 TEST_F(GpuBackend, RowsOfAnyPitchAreSetAndCopied) {
   constexpr Extent2D kExtent = {8, 5};
   for (const std::size_t pitch : {std::size_t{8}, std::size_t{20}, 4096 * kMiB + 4}) {

@@ -1,8 +1,9 @@
 # The simulated drivers. usmm_sim is the model and its control interface; each version of each
 # vendor's library is a thin layer over it, in sim/VENDOR-VERSION/ of the build folder.
 add_library(usmm_sim SHARED
-  control.cc model/checker.cc model/contexts.cc model/graphs.cc model/memory.cc model/order.cc
-  model/pages.cc model/pools.cc model/process.cc model/streams.cc model/transfers.cc)
+  control.cc model/checker.cc model/contexts.cc model/failures.cc model/graphs.cc model/hints.cc
+  model/memory.cc model/order.cc model/pages.cc model/pools.cc model/process.cc model/streams.cc
+  model/transfers.cc)
 target_include_directories(usmm_sim PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_options(usmm_sim PRIVATE -O2 -fno-semantic-interposition)
 target_link_libraries(usmm_sim PUBLIC absl::function_ref Threads::Threads)

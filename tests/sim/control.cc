@@ -15,6 +15,7 @@ using model::TheState;
 // Runs `body` under the driver's lock, and throws if the driver refuses.
 template <typename Body>
 auto Run(Body body) {
+  const model::DriverScope scope;
   if constexpr (std::is_void_v<decltype(body())>) {
     const Status status = model::Locked(body);
     if (status != Status::kOk) {
@@ -30,7 +31,7 @@ auto Run(Body body) {
 
 Handle RecordNewEvent(Handle stream) {
   auto event = std::make_shared<model::Event>();
-  event->context = model::FindStream(stream)->context;
+  event->context = &model::FindStream(stream)->context->root();
   Handle handle = TheState().events.Add(event);
   model::RecordEvent(handle, stream);
   return handle;
@@ -89,6 +90,7 @@ Ledger Held(std::optional<int> device) {
 }
 
 std::string ToString(const Ledger& ledger) {
+  const model::DriverScope scope;
   std::ostringstream text;
   text << ledger.device_bytes << " device, " << ledger.pinned_bytes << " pinned, "
        << ledger.managed_bytes << " managed and " << ledger.reserved_address_bytes
@@ -140,9 +142,14 @@ void Gate::AwaitArrival() const {
 }
 
 Gate Stall(Handle stream) {
+  const model::DriverScope scope;
   auto gate = std::make_shared<Gate::State>();
   model::Operation stall;
-  stall.prepare = [gate](const model::Stream&) { return [gate] { return gate->open; }; };
+  stall.prepare = [gate](const model::Stream& on) {
+    return [gate, context = &on.context->root()] {
+      return gate->open || context->error != Status::kOk;
+    };
+  };
   Run([&] { model::Submit(stream, stall); });
   return Gate(gate);
 }
@@ -164,6 +171,14 @@ void ReleasePrimaryContext(int device) {
 
 Handle CreateContext(int device) {
   return Run([&] { return model::NewContext(device); });
+}
+
+Handle CreateGreenContext(int device) {
+  return Run([&] { return model::NewGreenContext(device); });
+}
+
+void ResetDevice(int device) {
+  Run([&] { model::ResetPrimary(device); });
 }
 
 void DestroyContext(Handle context) {
@@ -230,6 +245,30 @@ void Write(Handle stream, void* address, std::size_t bytes) {
   Run([&] { model::Submit(stream, {{{model::RangeOf(address, bytes), /*writes=*/true}}}); });
 }
 
+void FaultKernel(Handle stream) {
+  Run([&] {
+    model::Operation kernel;
+    kernel.prepare = [](const model::Stream& on) {
+      return [context = on.context] {
+        model::FailContext(*context, Status::kIllegalAddress);
+        return true;
+      };
+    };
+    model::Submit(stream, kernel);
+  });
+}
+
+void ClearKernelFault(int device) {
+  Run([&] {
+    const auto failed = [&](const model::Context& context) {
+      return context.device == device && context.error != Status::kOk;
+    };
+    for (Handle context : TheState().contexts.Select(failed)) {
+      model::Recover(*TheState().contexts.Get(context));
+    }
+  });
+}
+
 void HostWrite(void* address, std::size_t bytes) {
   Run([&] {
     model::CheckUse(TheState().checker, {model::RangeOf(address, bytes), /*writes=*/true}, {}, {},
@@ -250,6 +289,14 @@ bool CanReach(int device, const void* address) {
     const auto* span = model::FindSpan(model::Address(address));
     const model::Context* context = TheState().devices.at(device).primary;
     return span != nullptr && context != nullptr && model::Reaches(*context, span->second);
+  });
+}
+
+Advice AdviceAt(const void* address) {
+  return Run([&] {
+    const auto* span = model::FindSpan(model::Address(address));
+    if (span == nullptr || span->second.advised.empty()) return Advice();
+    return model::FirstEndingAfter(span->second.advised, model::Address(address))->second.advice;
   });
 }
 
@@ -283,6 +330,10 @@ Handle EndCapture(Handle stream) {
   Handle graph = nullptr;
   model::Locked([&] { graph = model::FinishCapture(stream); });
   return graph;
+}
+
+std::size_t NodeCount(Handle graph) {
+  return Run([&] { return TheState().graphs.Get(graph)->operations.size(); });
 }
 
 Handle Instantiate(Handle graph) {

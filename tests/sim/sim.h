@@ -15,6 +15,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -40,8 +41,10 @@ enum class Status : int {
   kIllegalState = 401,
   kNotFound = 500,
   kNotReady = 600,
+  kIllegalAddress = 700,
   kPeerAlreadyEnabled = 704,
   kPeerNotEnabled = 705,
+  kContextDestroyed = 709,
   kAlreadyRegistered = 712,
   kNotRegistered = 713,
   kNotSupported = 801,
@@ -66,6 +69,7 @@ enum class Call : std::uint8_t {
   kRetainContext,
   kReleaseContext,
   kSynchronizeContext,
+  kRecordContext,  // An event over all of a context's work.
   kCreateStream,
   kDestroyStream,
   kDescribeStream,
@@ -121,6 +125,10 @@ struct Driver {
 // The driver library that this process has loaded, if any.
 Driver LoadedDriver();
 
+// Whether the calling thread is inside a driver call or a function of this file. It neither
+// allocates nor locks, so a test's failing operator new can ask, and spare the simulation.
+bool InsideDriver();
+
 struct DeviceConfig {
   std::size_t total_bytes = std::size_t{80} << 30;
   std::optional<std::size_t> granted_bytes = {};        // What it really gives, if not the total.
@@ -172,6 +180,8 @@ std::string ToString(const Ledger& ledger);
 // Running totals.
 struct Tally {
   std::uint64_t dead_handle_calls = 0;
+  // cuStreamIsCapturing on a stream that a reset destroyed. It fails, and is not a fault.
+  std::uint64_t reset_stream_queries = 0;
   std::uint64_t wrong_context_frees = 0;
   std::uint64_t default_pool_calls = 0;
   std::uint64_t injected_failures = 0;
@@ -227,7 +237,13 @@ Gate Block(Call call);
 Handle RetainPrimaryContext(int device);
 void ReleasePrimaryContext(int device);
 Handle CreateContext(int device);
+// A part of the device's primary context, from CUDA 12.4, as cuCtxFromGreenCtx returns it.
+Handle CreateGreenContext(int device);
+// A green context goes at once, and its queued work still runs.
 void DestroyContext(Handle context);
+// As cudaDeviceReset and hipDeviceReset. Queued work is abandoned. On CUDA the primary context is
+// then inactive until it is next retained.
+void ResetDevice(int device);
 // On HIP this selects the context's device.
 void SetCurrentContext(Handle context);
 Handle CurrentContext();
@@ -250,6 +266,11 @@ void DestroyFence(Handle fence);
 // Kernels that only the checker sees: they cost nothing, whatever their size.
 void Read(Handle stream, const void* address, std::size_t bytes);
 void Write(Handle stream, void* address, std::size_t bytes);
+// A kernel that uses an illegal address. Once it has run, the context abandons its queued work,
+// pending callbacks get kIllegalAddress, and so does every later call that needs the context.
+void FaultKernel(Handle stream);
+// Lets the device's contexts work again, as no real driver does, so that a test can clean up.
+void ClearKernelFault(int device);
 // Tells the checker that the CPU writes here now.
 void HostWrite(void* address, std::size_t bytes);
 // These really move bytes.
@@ -257,6 +278,18 @@ void Set(Handle stream, void* to, unsigned char value, std::size_t bytes);
 void Copy(Handle stream, void* to, const void* from, std::size_t bytes);
 // Whether a kernel of the device could use the address.
 bool CanReach(int device, const void* address);
+
+// What a page of managed memory has been advised. A device is its ordinal, and the host is -1.
+struct Advice {
+  bool read_mostly = false;
+  std::optional<int> preferred_location = {};
+  std::set<int> accessed_by = {};
+  bool coarse_grain = false;  // On HIP only.
+
+  friend bool operator==(const Advice&, const Advice&) = default;
+};
+inline constexpr std::size_t kAdvicePage = 4096;  // Advice is rounded outwards to these.
+Advice AdviceAt(const void* address);
 
 // Null if the device is full.
 void* AllocateDeviceMemory(std::size_t bytes);
@@ -270,6 +303,7 @@ enum class CaptureMode : std::uint8_t { kGlobal, kThreadLocal, kRelaxed };
 void BeginCapture(Handle stream, CaptureMode mode = CaptureMode::kGlobal);
 // Null if the capture was invalidated.
 Handle EndCapture(Handle stream);
+std::size_t NodeCount(Handle graph);
 Handle Instantiate(Handle graph);
 void Update(Handle executable, Handle graph);
 void Launch(Handle executable, Handle stream);

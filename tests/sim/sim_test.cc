@@ -7,6 +7,7 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <atomic>
 #include <thread>
 
 namespace sim {
@@ -189,6 +190,87 @@ TEST_F(SimTest, AGraphIsCheckedWithinItselfAndAtEachLaunch) {
   Write(b_, block_, 1);
   Launch(executable, a_);
   EXPECT_EQ(TakeFaults().size(), 1);
+}
+
+TEST_F(SimTest, AnIdleForkedStreamFollowsTheCaptureAndNeedsNoJoin) {
+  int status = 0;
+  BeginCapture(a_);
+  Write(a_, block_, 1);
+  Wait(b_, a_);
+  Write(a_, block_, 1);
+  ASSERT_EQ(Cuda("cuStreamIsCapturing", b_, &status), Status::kOk);
+  EXPECT_EQ(status, 1);
+  EXPECT_EQ(NodeCount(EndCapture(a_)), 2);
+  ASSERT_EQ(Cuda("cuStreamIsCapturing", b_, &status), Status::kOk);
+  EXPECT_EQ(status, 0);
+
+  BeginCapture(a_);
+  Wait(b_, a_);
+  Write(b_, block_, 1);
+  EXPECT_EQ(EndCapture(a_), nullptr);
+}
+
+TEST_F(SimTest, AKernelsFaultSticksAndReachesWaitersAndCallbacks) {
+  std::atomic<Status> told = Status::kOk;
+  const auto callback = +[](Handle, Status status, std::atomic<Status>* out) { *out = status; };
+  const Gate never = Stall(b_);
+  ASSERT_EQ(Cuda("cuStreamAddCallback", b_, callback, &told, 0), Status::kOk);
+  Gate before = Stall(a_);
+  FaultKernel(a_);
+  EXPECT_EQ(Cuda("cuStreamQuery", b_), Status::kNotReady);
+  std::thread waiter([&] { EXPECT_EQ(Cuda("cuStreamSynchronize", b_), Status::kIllegalAddress); });
+  before.Open();
+  waiter.join();
+  EXPECT_EQ(Cuda("cuCtxSynchronize"), Status::kIllegalAddress);
+  EXPECT_EQ(Cuda("cuMemFree_v2", block_), Status::kIllegalAddress);
+  ClearKernelFault(0);
+  EXPECT_EQ(told, Status::kIllegalAddress);
+  EXPECT_EQ(Cuda("cuCtxSynchronize"), Status::kOk);
+}
+
+TEST_F(SimTest, AdviceCoversWholePagesUntilTheMemoryIsFreed) {
+  char* managed = nullptr;
+  ASSERT_EQ(Cuda("cuMemAllocManaged", &managed, kMiB, 1), Status::kOk);
+  ASSERT_EQ(Cuda("cuMemAdvise", managed + 2 * kAdvicePage - 1, std::size_t{2}, 1, 0), Status::kOk);
+  ASSERT_EQ(Cuda("cuMemAdvise", managed + 2 * kAdvicePage, std::size_t{1}, 3, -1), Status::kOk);
+  EXPECT_EQ(AdviceAt(managed + kAdvicePage - 1), Advice());
+  EXPECT_EQ(AdviceAt(managed + kAdvicePage), Advice{.read_mostly = true});
+  EXPECT_EQ(AdviceAt(managed + 3 * kAdvicePage - 1),
+            (Advice{.read_mostly = true, .preferred_location = -1}));
+  EXPECT_EQ(AdviceAt(managed + 3 * kAdvicePage), Advice());
+  FreeDeviceMemory(managed);
+  EXPECT_EQ(AdviceAt(managed + kAdvicePage), Advice());
+}
+
+TEST_F(SimTest, AResetDestroysWhatBelongsToTheContextAndLeavesPages) {
+  Handle page = nullptr;
+  ASSERT_EQ(Cuda("cuMemCreate", &page, 4 * kMiB, pool_properties_.data(), 0ull), Status::kOk);
+  std::uint64_t first = 0;
+  std::uint64_t second = 0;
+  ASSERT_EQ(Cuda("cuCtxGetId", CurrentContext(), &first), Status::kOk);
+  const Gate gate = Stall(a_);
+  ResetDevice(0);
+  block_ = nullptr;
+  EXPECT_EQ(Held(), Ledger{.device_bytes = 4 * kMiB});
+  EXPECT_EQ(Cuda("cuCtxSynchronize"), Status::kContextDestroyed);
+
+  EXPECT_EQ(RetainPrimaryContext(0), CurrentContext());
+  ReleasePrimaryContext(0);
+  ASSERT_EQ(Cuda("cuCtxGetId", CurrentContext(), &second), Status::kOk);
+  EXPECT_NE(first, second);
+  EXPECT_EQ(Cuda("cuStreamSynchronize", a_), Status::kInvalidHandle);
+  EXPECT_THAT(TakeFaults(), ElementsAre(HasSubstr("dead handle")));
+  EXPECT_EQ(Cuda("cuMemRelease", page), Status::kOk);
+}
+
+TEST_F(SimTest, KnowsWhenAThreadIsInsideIt) {
+  bool inside = false;
+  Handle object = nullptr;
+  const auto destroy = +[](bool* out) { *out = InsideDriver(); };
+  ASSERT_EQ(Cuda("cuUserObjectCreate", &object, &inside, destroy, 1, 1), Status::kOk);
+  ASSERT_EQ(Cuda("cuUserObjectRelease", object, 1), Status::kOk);
+  EXPECT_TRUE(inside);
+  EXPECT_FALSE(InsideDriver());
 }
 
 }  // namespace

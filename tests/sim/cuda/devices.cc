@@ -25,6 +25,8 @@ const char* NameOf(CUresult code) {
       NAME(CUDA_ERROR_ILLEGAL_STATE),
       NAME(CUDA_ERROR_NOT_FOUND),
       NAME(CUDA_ERROR_NOT_READY),
+      NAME(CUDA_ERROR_ILLEGAL_ADDRESS),
+      NAME(CUDA_ERROR_CONTEXT_IS_DESTROYED),
       NAME(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED),
       NAME(CUDA_ERROR_PEER_ACCESS_NOT_ENABLED),
       NAME(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED),
@@ -149,6 +151,18 @@ SINCE(0, cuDevicePrimaryCtxRelease)(CUdevice device) {
 
 SINCE(1100, cuDevicePrimaryCtxRelease_v2)(CUdevice device) {
   return Run(Call::kReleaseContext, [&] { model::ReleasePrimary(device); });
+}
+
+SINCE(1100, cuDevicePrimaryCtxReset_v2)(CUdevice device) {
+  return Run(Call::kReleaseContext, [&] { model::ResetPrimary(device); });
+}
+
+SINCE(1200, cuCtxGetId)(CUcontext context, unsigned long long* id) {
+  return Run(Call::kSwitchContext, [&] { Store(id, model::IdOfContext(context)); });
+}
+
+SINCE(1205, cuCtxRecordEvent)(CUcontext context, CUevent event) {
+  return Run(Call::kRecordContext, [&] { model::RecordContext(context, event); });
 }
 
 SINCE(0, cuCtxGetCurrent)(CUcontext* context) {

@@ -21,6 +21,8 @@ void StorePointerAttribute(void* out, CUpointer_attribute attribute, CUdeviceptr
                    info.memory == Memory::kPinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
       return Store(static_cast<unsigned*>(out), info.memory == Memory::kManaged);
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+      return Store(static_cast<unsigned long long*>(out), info.id);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
       Require(kSimulatedVersion >= 902);
       return Store(static_cast<int*>(out), info.device);

@@ -32,13 +32,17 @@ SINCE(0, cuStreamAddCallback)(CUstream stream, CUstreamCallback callback, void* 
   return Run(Call::kLaunchHostFunction, [&] {
     Require(flags == 0);
     model::ForbidCapturing(stream);
-    model::LaunchHostFunction(stream, [=] { callback(stream, CUDA_SUCCESS, data); });
+    model::LaunchHostFunction(
+        stream, [=](Status status) { callback(stream, static_cast<CUresult>(status), data); });
   });
 }
 
 SINCE(1000, cuLaunchHostFunc)(CUstream stream, CUhostFn function, void* data) {
-  return Run(Call::kLaunchHostFunction,
-             [&] { model::LaunchHostFunction(stream, [=] { function(data); }); });
+  return Run(Call::kLaunchHostFunction, [&] {
+    model::LaunchHostFunction(stream, [=](Status status) {
+      if (status == Status::kOk) function(data);
+    });
+  });
 }
 
 SINCE(902, cuStreamGetCtx)(CUstream stream, CUcontext* context) {
@@ -49,7 +53,17 @@ SINCE(902, cuStreamGetCtx)(CUstream stream, CUcontext* context) {
 SINCE(1200, cuStreamGetId)(CUstream stream, unsigned long long* id) {
   return Run(Call::kDescribeStream, [&] {
     model::ForbidCapturing(stream);
+    model::ForbidImplicitCapture(stream);
     Store(id, model::DescribeStream(stream).id);
+  });
+}
+
+// A green context has one handle here, for both of its types.
+SINCE(1204, cuStreamGetGreenCtx)(CUstream stream, struct CUgreenCtx_st** green) {
+  return Run(Call::kDescribeStream, [&] {
+    model::ForbidImplicitCapture(stream);
+    const model::StreamInfo info = model::DescribeStream(stream);
+    Store(green, info.green ? info.context : nullptr);
   });
 }
 

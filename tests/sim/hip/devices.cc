@@ -25,6 +25,8 @@ const char* NameOf(hipError_t code) {
       NAME(hipErrorIllegalState),
       NAME(hipErrorNotFound),
       NAME(hipErrorNotReady),
+      NAME(hipErrorIllegalAddress),
+      NAME(hipErrorContextIsDestroyed),
       NAME(hipErrorPeerAccessAlreadyEnabled),
       NAME(hipErrorPeerAccessNotEnabled),
       NAME(hipErrorHostMemoryAlreadyRegistered),
@@ -151,6 +153,10 @@ SINCE(0, hipDevicePrimaryCtxRetain)(hipCtx_t* context, hipDevice_t device) {
 // A device's context lives as long as the runtime.
 SINCE(0, hipDevicePrimaryCtxRelease)(hipDevice_t /*device*/) {
   return Run(Call::kReleaseContext, [] {});
+}
+
+SINCE(0, hipDeviceReset)() {
+  return Run(Call::kReleaseContext, [] { model::ResetPrimary(model::CurrentDevice()); });
 }
 
 SINCE(0, hipDeviceSynchronize)() {

@@ -42,13 +42,17 @@ SINCE(0, hipStreamAddCallback)(hipStream_t stream, hipStreamCallback_t callback,
   return Run(Call::kLaunchHostFunction, [&] {
     Require(flags == 0);
     model::ForbidCapturing(stream);
-    model::LaunchHostFunction(stream, [=] { callback(stream, hipSuccess, data); });
+    model::LaunchHostFunction(
+        stream, [=](Status status) { callback(stream, static_cast<hipError_t>(status), data); });
   });
 }
 
 SINCE(503, hipLaunchHostFunc)(hipStream_t stream, hipHostFn_t function, void* data) {
-  return Run(Call::kLaunchHostFunction,
-             [&] { model::LaunchHostFunction(stream, [=] { function(data); }); });
+  return Run(Call::kLaunchHostFunction, [&] {
+    model::LaunchHostFunction(stream, [=](Status status) {
+      if (status == Status::kOk) function(data);
+    });
+  });
 }
 
 UNDECLARED_SINCE(506, hipStreamGetDevice, (hipStream_t stream, int* device)) {

@@ -23,8 +23,33 @@ Context& PrimaryOf(int device) {
 
 void Activate(Context& context) {
   context.alive = true;
+  context.id = TheState().next_id++;
   context.legacy = NewStreamIn(context, /*blocking=*/true);
-  ++TheState().devices[context.device].contexts_created;
+  if (context.primary == nullptr) ++TheState().devices[context.device].contexts_created;
+}
+
+Context& FindContext(Handle handle) {
+  Require(handle != nullptr, Status::kInvalidContext);
+  Context& context = *TheState().contexts.Get(handle);
+  Require(context.alive, Status::kContextDestroyed);
+  return context;
+}
+
+// The work that a wait for the context covers. That of a primary one includes its green contexts,
+// though their captures are left alone, as on an H100.
+Clock AllWork(Context& context) {
+  RequireHealthy(context);
+  ForbidCaptures(
+      [&](const Capture& capture) {
+        return std::ranges::any_of(capture.streams,
+                                   [&](const auto& stream) { return stream->context == &context; });
+      },
+      Status::kCaptureUnsupported);
+  Clock all;
+  for (const auto& stream : BusyStreams(context.root())) {
+    if (context.primary == nullptr || stream->context == &context) all.Join(stream->lane.clock);
+  }
+  return all;
 }
 
 // Pages and pools belong to the device, and stay.
@@ -76,16 +101,33 @@ Handle NewContext(int device) {
   return context.handle;
 }
 
+Handle NewGreenContext(int device) {
+  Require(TheState().driver.cuda() && TheState().driver.version >= 1204, Status::kNotSupported);
+  RetainPrimary(device);
+  Context& context = AddContext(device);
+  context.primary = &PrimaryOf(device);
+  Activate(context);
+  return context.handle;
+}
+
 void DeleteContext(Handle handle) {
   Context& context = *TheState().contexts.Get(handle);
-  Deactivate(context);
+  if (context.primary != nullptr) {
+    context.alive = false;
+    ReleasePrimary(context.device);
+  } else {
+    Deactivate(context);
+  }
   std::erase(ThisThread().contexts, &context);
 }
 
 void PushContext(Handle handle) {
   Require(handle != nullptr, Status::kInvalidContext);
   Context& context = *TheState().contexts.Get(handle);
-  if (!context.alive) RefuseDeadHandle(handle);
+  // A primary context keeps its handle, and only the calls made in it fail.
+  if (!context.alive && &context != TheState().devices[context.device].primary) {
+    RefuseDeadHandle(handle);
+  }
   ThisThread().contexts.push_back(&context);
 }
 
@@ -114,7 +156,7 @@ void SetDevice(int device) {
 }
 
 int CurrentDevice() {
-  return TheState().driver.hip() ? ThisThread().device : RequireContext().device;
+  return TheState().driver.hip() ? ThisThread().device : CurrentContextOrRefuse().device;
 }
 
 int DeviceOfContext(Handle context) {
@@ -122,15 +164,26 @@ int DeviceOfContext(Handle context) {
   return TheState().contexts.Get(context)->device;
 }
 
-Context& RequireContext() {
+std::uint64_t IdOfContext(Handle context) {
+  return (context != nullptr ? FindContext(context) : CurrentContextOrRefuse()).id;
+}
+
+Context& CurrentContextOrRefuse() {
   const Thread& thread = ThisThread();
   if (TheState().driver.hip()) {
     Context& context = PrimaryOf(thread.device);
     if (!context.alive) Activate(context);
     return context;
   }
-  Require(!thread.contexts.empty() && thread.contexts.back()->alive, Status::kInvalidContext);
+  Require(!thread.contexts.empty(), Status::kInvalidContext);
+  Require(thread.contexts.back()->alive, Status::kContextDestroyed);
   return *thread.contexts.back();
+}
+
+Context& RequireContext() {
+  Context& context = CurrentContextOrRefuse();
+  RequireHealthy(context);
+  return context;
 }
 
 const std::vector<std::shared_ptr<Stream>>& BusyStreams(Context& context) {
@@ -141,16 +194,14 @@ const std::vector<std::shared_ptr<Stream>>& BusyStreams(Context& context) {
   return context.busy;
 }
 
-void Drain(Context& context) {
-  ForbidCaptures(
-      [&](const Capture& capture) {
-        return std::ranges::any_of(capture.streams,
-                                   [&](const auto& stream) { return stream->context == &context; });
-      },
-      Status::kCaptureUnsupported);
-  Clock all;
-  for (const auto& stream : BusyStreams(context)) all.Join(stream->lane.clock);
-  WaitUntilDone(std::move(all));
+void Drain(Context& context) { WaitIn(context, AllWork(context)); }
+
+void RecordContext(Handle context_handle, Handle event_handle) {
+  Context& context = FindContext(context_handle);
+  const std::shared_ptr<Event> event = TheState().events.Get(event_handle);
+  Require(event->context == &context.root(), Status::kInvalidHandle);
+  event->clock = AllWork(context);
+  event->capture = nullptr;
 }
 
 void WaitForContext() {
@@ -163,7 +214,7 @@ bool CanAccessPeer(int device, int owner) {
 }
 
 void SetPeerAccess(int owner, bool allowed) {
-  Context& context = RequireContext();
+  Context& context = RequireContext().root();
   const bool enabled = (context.peers >> owner & 1) != 0;
   if (allowed) {
     Require(owner != context.device, Status::kInvalidDevice);

@@ -36,7 +36,9 @@ std::size_t FreeBytes(int device);
 Handle RetainPrimary(int device);
 bool IsPrimaryActive(int device);
 void ReleasePrimary(int device);
+void ResetPrimary(int device);
 Handle NewContext(int device);
+Handle NewGreenContext(int device);
 void DeleteContext(Handle context);
 void PushContext(Handle context);
 Handle PopContext();
@@ -45,7 +47,10 @@ Handle GetContext();
 void SetDevice(int device);  // HIP's way, which creates no context until one is needed.
 int CurrentDevice();
 int DeviceOfContext(Handle context);
+// Of the current context, if `context` is null.
+std::uint64_t IdOfContext(Handle context);
 void WaitForContext();
+void RecordContext(Handle context, Handle event);
 bool CanAccessPeer(int device, int owner);
 void SetPeerAccess(int owner, bool allowed);
 
@@ -54,13 +59,15 @@ struct StreamInfo {
   std::uint64_t id;
   int device;
   Handle context;
+  bool green;
 };
 Handle NewStream(bool blocking);
 void DeleteStream(Handle stream);
 StreamInfo DescribeStream(Handle stream);
 void QueryStream(Handle stream);
 void WaitForStream(Handle stream);
-void LaunchHostFunction(Handle stream, std::function<void()> function);
+// The function is told of a kernel that has faulted.
+void LaunchHostFunction(Handle stream, std::function<void(Status)> function);
 Handle NewEvent();
 void DeleteEvent(Handle event);
 void RecordEvent(Handle event, Handle stream);
@@ -80,6 +87,8 @@ void StartCapture(Handle stream, CaptureMode mode);
 Handle FinishCapture(Handle stream);
 // Refuses, and invalidates the capture, if the stream is capturing.
 void ForbidCapturing(Handle stream);
+// The same, if it is the legacy stream and would synchronise with one that is.
+void ForbidImplicitCapture(Handle stream);
 Handle CloneGraph(Handle graph);
 void UpdateGraph(Handle executable, Handle graph);
 void LaunchGraph(Handle executable, Handle stream);
@@ -96,6 +105,7 @@ struct AllocationInfo {
   Handle context;
   void* base;
   std::size_t size;
+  std::uint64_t id;  // Of a plain allocation. It never repeats.
 };
 void* Allocate(Memory memory, std::size_t bytes);
 void Free(void* base, bool pinned);

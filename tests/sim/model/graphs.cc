@@ -58,6 +58,23 @@ void ForbidCapturing(Handle handle) {
   if (stream->capture) BreakCapture(*stream->capture, Status::kCaptureUnsupported);
 }
 
+void ForbidImplicitCapture(Handle handle) {
+  const std::shared_ptr<Stream> stream = FindStream(handle);
+  if (stream != stream->context->legacy) return;
+  ForbidCaptures(
+      [&](const Capture& capture) { return BlocksLegacyStream(capture, *stream->context); },
+      Status::kCaptureImplicit);
+}
+
+void CloseCapture(const std::shared_ptr<Capture>& capture) {
+  for (const auto& stream : std::exchange(capture->streams, {})) {
+    stream->capture = nullptr;
+    stream->captured.reset();
+  }
+  capture->ended = true;
+  std::erase(TheState().captures, capture);
+}
+
 bool BlocksLegacyStream(const Capture& capture, const Context& context) {
   return std::ranges::any_of(capture.streams, [&](const auto& stream) {
     return stream->blocking && stream->context == &context;
@@ -65,6 +82,10 @@ bool BlocksLegacyStream(const Capture& capture, const Context& context) {
 }
 
 CaptureInfo DescribeCapture(Handle handle) {
+  if (TheState().driver.cuda() && TheState().reset_streams.contains(handle)) {
+    ++TheState().tally.reset_stream_queries;
+    Refuse(Status::kContextDestroyed);
+  }
   const std::shared_ptr<Stream> stream = FindStream(handle);
   if (stream == stream->context->legacy) {
     for (const auto& capture : TheState().captures) {
@@ -103,15 +124,11 @@ Handle FinishCapture(Handle handle) {
   if (capture->mode != CaptureMode::kRelaxed && capture->thread != &ThisThread()) {
     BreakCapture(*capture, Status::kCaptureWrongThread);
   }
+  // Only nodes can be left unjoined, so a stream that was forked and given no work need not join.
   const bool joined = std::ranges::all_of(capture->streams, [&](const auto& stream) {
     return origin->captured->clock.Covers(stream->captured->end());
   });
-  for (const auto& stream : std::exchange(capture->streams, {})) {
-    stream->capture = nullptr;
-    stream->captured.reset();
-  }
-  capture->ended = true;
-  std::erase(TheState().captures, capture);
+  CloseCapture(capture);
   if (joined && !capture->invalidated) return capture->graph;
   DeleteGraph(capture->graph);
   Refuse(capture->invalidated ? Status::kCaptureInvalidated : Status::kCaptureUnjoined);

@@ -138,12 +138,13 @@ void RemoveSpan(std::uintptr_t begin, const char* what) {
 
 void* Allocate(Memory memory, std::size_t bytes) {
   State& state = TheState();
-  Context& context = RequireContext();
+  Context& context = RequireContext().root();
   Require(bytes > 0);
   Require(memory != Memory::kManaged || ConfigOf(context.device).managed_memory,
           Status::kNotSupported);
   ForbidUnsafeCall();
   Span span{.memory = memory, .device = context.device, .context = &context};
+  span.id = state.next_id++;
   span.physical = NewPhysical(memory, context.device, bytes);
   if (!span.physical) return nullptr;
   const std::size_t skew = state.config.least_alignment ? 256 : 0;
@@ -159,7 +160,7 @@ void* Allocate(Memory memory, std::size_t bytes) {
 
 void Free(void* base, bool pinned) {
   State& state = TheState();
-  Context& current = RequireContext();
+  Context& current = RequireContext().root();
   if (base == nullptr) return;
   const Span& span = SpanStartingAt(base);
   ForbidUnsafeCall();
@@ -178,7 +179,7 @@ void Free(void* base, bool pinned) {
 
 void RegisterHost(void* address, std::size_t bytes) {
   auto& spans = TheState().spans;
-  Context& context = RequireContext();
+  Context& context = RequireContext().root();
   Require(address != nullptr && bytes > 0);
   ForbidUnsafeCall();
   const Range range = RangeOf(address, bytes);
@@ -203,8 +204,9 @@ std::optional<AllocationInfo> Describe(const void* address) {
   const auto* found = FindSpan(Address(address));
   if (found == nullptr) return std::nullopt;
   const auto& [begin, span] = *found;
-  return AllocationInfo{span.memory, span.device, span.context ? span.context->handle : nullptr,
-                        Pointer(begin), span.end - begin};
+  return AllocationInfo{
+      span.memory,    span.device,      span.context ? span.context->handle : nullptr,
+      Pointer(begin), span.end - begin, span.id};
 }
 
 void ExportMemory(const void* address, void* handle) {
@@ -219,7 +221,7 @@ void ExportMemory(const void* address, void* handle) {
 }
 
 void* ImportMemory(const void* handle) {
-  Context& context = RequireContext();
+  Context& context = RequireContext().root();
   Ticket ticket{};
   std::memcpy(&ticket, handle, sizeof ticket);
   Require(ticket.process != getpid(), Status::kInvalidContext);

@@ -23,6 +23,7 @@ std::atomic<std::uint64_t> calls_after_fork{0};
 // Plain values, because destructors of other thread-locals still call the driver.
 thread_local Thread* this_thread = nullptr;
 thread_local Status reported = Status::kOk;
+thread_local int driver_depth = 0;
 
 void ForgetThread(void* thread) {
   if (forked) return;
@@ -53,6 +54,9 @@ bool IsCleanup(Call call) {
   }
 }
 
+// Pages and pools belong to no context, yet their calls too fail in one that has faulted.
+bool MeetsStickyError(Call call) { return call >= Call::kReserve && call <= Call::kTrimPool; }
+
 bool Matches(Call pattern, Call call) { return pattern == Call::kAny || pattern == call; }
 
 bool InjectsFailure(State& state, Call call) {
@@ -69,6 +73,7 @@ bool InjectsFailure(State& state, Call call) {
 }
 
 State* NewState() {
+  const DriverScope scope;
   auto* state = new State;
   if (const char* sizes = std::getenv("SIM_DEVICES_GIB")) {
     state->config.devices.clear();
@@ -81,6 +86,9 @@ State* NewState() {
 }
 
 }  // namespace
+
+DriverScope::DriverScope() { ++driver_depth; }
+DriverScope::~DriverScope() { --driver_depth; }
 
 State& TheState() {
   static State* const state = NewState();
@@ -136,13 +144,15 @@ void RefuseDeadHandle(Handle handle) {
 }
 
 Status Locked(absl::FunctionRef<void()> body) {
+  const DriverScope scope;
   const std::lock_guard lock(TheState().mutex);
   reported = Status::kOk;
   try {
     body();
   } catch (const Refusal& refusal) {
-    return refusal.status;
+    reported = refusal.status;
   }
+  AbandonFailedWork();
   return reported;
 }
 
@@ -167,10 +177,15 @@ Status Enter(Call call, absl::FunctionRef<void()> body) {
       if (state.driver.hip()) Init();
       Require(state.initialized, Status::kNotInitialized);
     }
+    if (MeetsStickyError(call) && GetContext() != nullptr) {
+      RequireHealthy(*state.contexts.Get(GetContext()));
+    }
     body();
   });
 }
 
 }  // namespace sim::model
+
+bool sim::InsideDriver() { return model::driver_depth > 0; }
 
 std::uint64_t sim::CallsAfterFork() { return model::calls_after_fork; }

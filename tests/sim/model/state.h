@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -56,6 +57,12 @@ class Handles {
     slots_[IndexOf(handle)] = nullptr;
     free_.push_back(IndexOf(handle));
     return object;
+  }
+
+  // As Remove, but the handle never comes back, so that every later use of it is noticed.
+  void Retire(Handle handle) {
+    Remove(handle);
+    free_.pop_back();
   }
 
   // Those that `matches` accepts.
@@ -113,9 +120,15 @@ struct Event {
 
 // Never deleted, so that whatever outlives its context can tell.
 struct Context {
+  // A green context shares its events, memory, errors and `busy` list with the primary one.
+  Context& root() { return primary != nullptr ? *primary : *this; }
+
   Handle handle = nullptr;
   int device = 0;
+  Context* primary = nullptr;  // Set in a green context.
   bool alive = false;
+  std::uint64_t id = 0;        // A new one each time it comes to life.
+  Status error = Status::kOk;  // Sticky.
   int references = 0;
   DeviceSet peers = 0;  // Whose plain allocations it can reach.
   std::shared_ptr<Stream> legacy;
@@ -127,7 +140,7 @@ struct Thread {
   std::vector<Context*> contexts;
   int device = 0;
   CaptureMode capture_mode = CaptureMode::kGlobal;
-  std::map<Context*, std::shared_ptr<Stream>> streams;
+  std::map<std::uint64_t, std::shared_ptr<Stream>> streams;  // By the context's id.
 };
 
 // A kernel, copy or host function.
@@ -206,6 +219,11 @@ struct Physical {
   std::shared_ptr<Contents> contents;
 };
 
+struct AdvisedRange {
+  std::uintptr_t end = 0;
+  Advice advice;
+};
+
 // Addresses that work may use.
 struct Span {
   enum class Origin : std::uint8_t { kPlain, kMapped, kPooled, kRegistered, kImported };
@@ -221,6 +239,8 @@ struct Span {
   std::shared_ptr<Mapping> addresses = {};
   std::shared_ptr<Pool> pool = {};
   DeviceSet access = 0;  // For kMapped.
+  std::uint64_t id = 0;
+  std::map<std::uintptr_t, AdvisedRange> advised = {};
 };
 
 struct Reservation {
@@ -290,7 +310,9 @@ struct State {
   Handles<Physical, 6> pages;
   Handles<Pool, 7> pools;
   std::size_t user_objects = 0;
+  std::set<Handle> reset_streams;
   std::vector<std::shared_ptr<Timeline>> stalled;
+  std::vector<Context*> just_failed;  // Their queued work has yet to be abandoned.
   std::vector<std::shared_ptr<Capture>> captures;
   std::vector<std::shared_ptr<Pool>>
       reserving_pools;  // Destroyed ones too, while they hold memory.
@@ -299,12 +321,29 @@ struct State {
   Checker checker;
 };
 
+// Makes InsideDriver true on this thread.
+class DriverScope {
+ public:
+  DriverScope();
+  DriverScope(const DriverScope&) = delete;
+  ~DriverScope();
+};
+
 State& TheState();
 Thread& ThisThread();
 // Runs `body` under the lock, for the control interface.
 Status Locked(absl::FunctionRef<void()> body);
 
+// The current context. The second also refuses with its sticky error.
+Context& CurrentContextOrRefuse();
 Context& RequireContext();
+void RequireHealthy(Context& context);
+// Sets the sticky error. It may be called from running work.
+void FailContext(Context& context, Status error);
+// Runs what is left of the work of contexts that have just failed.
+void AbandonFailedWork();
+// Waits until a failed context has no work left, and clears its error.
+void Recover(Context& context);
 // The streams of the context that have unobserved work.
 const std::vector<std::shared_ptr<Stream>>& BusyStreams(Context& context);
 // Waits as cuCtxSynchronize does, and like it breaks the context's captures.
@@ -324,6 +363,8 @@ void Execute(const std::shared_ptr<Stream>& stream, const Operation& operation);
 void Query(const Clock& clock);
 // Releases the lock while it waits.
 void WaitUntilDone(Clock clock);
+// The same, but it refuses as soon as the context has failed.
+void WaitIn(Context& context, Clock clock);
 void ResumeStalledStreams();
 void CheckUse(Checker& checker, const Use& use, const Point& at, const Clock& after,
               const char* what);
@@ -333,6 +374,8 @@ void CheckUse(Checker& checker, const Use& use, const Point& at, const Clock& af
 void ForbidCaptures(absl::FunctionRef<bool(const Capture&)> matches, Status status);
 // For the calls that CUDA deems unsafe during a capture, unless the thread's mode is relaxed.
 void ForbidUnsafeCall();
+// Takes its streams out of the capture.
+void CloseCapture(const std::shared_ptr<Capture>& capture);
 bool BlocksLegacyStream(const Capture& capture, const Context& context);
 void CaptureOperation(Stream& stream, const Operation& operation);
 void CaptureWait(const std::shared_ptr<Stream>& stream, const Event& event);

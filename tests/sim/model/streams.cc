@@ -26,6 +26,7 @@ Clock HostView(Handle handle) {
 
 std::shared_ptr<Event> EventForHost(Handle handle) {
   std::shared_ptr<Event> event = TheState().events.Get(handle);
+  RequireHealthy(*event->context);
   if (event->capture) BreakCapture(*event->capture, Status::kCapturedEvent);
   ForbidUnsafeCall();
   return event;
@@ -33,13 +34,14 @@ std::shared_ptr<Event> EventForHost(Handle handle) {
 
 // A host function may block, so it gets a thread. When it starts, the host knows that all work
 // before it has finished.
-Work OnItsOwnThread(std::function<void()> function, Clock before) {
+Work OnItsOwnThread(std::function<void(Status)> function, const Stream& stream) {
   auto gate = std::make_shared<Gate::State>();
-  return [gate, function = std::move(function), before = std::move(before)]() mutable {
+  return [gate, function = std::move(function), before = stream.lane.clock,
+          context = &stream.context->root()]() mutable {
     if (std::exchange(gate->reached, true)) return gate->open;
     before.Observe();
-    std::thread([gate, function = std::move(function)]() mutable {
-      std::exchange(function, nullptr)();
+    std::thread([gate, function = std::move(function), status = context->error]() mutable {
+      std::exchange(function, nullptr)(status);
       Locked([&] {
         gate->open = true;
         ResumeStalledStreams();
@@ -56,7 +58,8 @@ Lane::Lane() : line(std::make_shared<Timeline>()) { line->id = TheState().next_i
 std::shared_ptr<Stream> NewStreamIn(Context& context, bool blocking) {
   auto stream = std::make_shared<Stream>();
   stream->context = &context;
-  stream->blocking = blocking;
+  // In a green context, no stream synchronises with the default one.
+  stream->blocking = blocking && context.primary == nullptr;
   return stream;
 }
 
@@ -66,9 +69,15 @@ std::shared_ptr<Stream> FindStream(Handle handle) {
   if (handle == nullptr || (handle == kLegacyStream && state.driver.AtLeast(0, 602))) {
     return RequireContext().legacy;
   }
-  if (handle != kPerThreadStream) return state.streams.Get(handle);
+  if (handle != kPerThreadStream) {
+    std::shared_ptr<Stream> stream = state.streams.Get(handle);
+    Require(stream->context->alive, Status::kContextDestroyed);
+    RequireHealthy(*stream->context);
+    return stream;
+  }
   Context& context = RequireContext();
-  std::shared_ptr<Stream>& stream = ThisThread().streams[&context];
+  Require(context.primary == nullptr, Status::kInvalidHandle);
+  std::shared_ptr<Stream>& stream = ThisThread().streams[context.id];
   if (!stream) stream = NewStreamIn(context, /*blocking=*/true);
   return stream;
 }
@@ -81,7 +90,7 @@ void Append(const std::shared_ptr<Stream>& stream, Work work) {
   if (work) line.queue.push_back({line.submitted, std::move(work)});
   stream->lane.clock.Join(stream->lane.end());
   if (!std::exchange(stream->listed_busy, true)) {
-    Context& context = *stream->context;
+    Context& context = stream->context->root();
     if (context.busy.size() == context.busy.capacity()) BusyStreams(context);
     context.busy.push_back(stream);
   }
@@ -132,7 +141,8 @@ void Execute(const std::shared_ptr<Stream>& stream, const Operation& operation) 
   for (const Use& use : operation.uses) {
     for (std::uintptr_t next = use.range.begin; next < use.range.end;) {
       const auto* span = FindSpan(next);
-      if (span == nullptr || (operation.needs_access && !Reaches(*stream->context, span->second))) {
+      if (span == nullptr ||
+          (operation.needs_access && !Reaches(stream->context->root(), span->second))) {
         return Fault((std::ostringstream()
                       << "work on device " << stream->context->device << " uses " << Pointer(next)
                       << ", which is " << (span ? "closed to it" : "not mapped"))
@@ -159,6 +169,13 @@ void WaitUntilDone(Clock clock) {  // NOLINT(performance-unnecessary-value-param
   clock.Observe();
 }
 
+void WaitIn(Context& context, Clock clock) {  // NOLINT(performance-unnecessary-value-param)
+  TheState().changed.wait(TheState().mutex,
+                          [&] { return RunTo(clock) || context.root().error != Status::kOk; });
+  RequireHealthy(context);
+  clock.Observe();
+}
+
 void Query(const Clock& clock) {
   State& state = TheState();
   const int interval = state.config.queries_per_progress;
@@ -173,39 +190,47 @@ Handle NewStream(bool blocking) {
 
 void DeleteStream(Handle stream) {
   Require(Address(stream) > Address(kPerThreadStream), Status::kInvalidHandle);
+  FindStream(stream);
   TheState().streams.Remove(stream);
 }
 
 StreamInfo DescribeStream(Handle handle) {
   const std::shared_ptr<Stream> stream = FindStream(handle);
-  return {stream->lane.line->id, stream->context->device, stream->context->handle};
+  return {stream->lane.line->id, stream->context->device, stream->context->handle,
+          stream->context->primary != nullptr};
 }
 
-void QueryStream(Handle stream) { Query(HostView(stream)); }
+void QueryStream(Handle stream) {
+  Query(HostView(stream));
+  RequireHealthy(*FindStream(stream)->context);
+}
 
 void WaitForStream(Handle stream) {
-  WaitUntilDone(HostView(stream));
+  WaitIn(*FindStream(stream)->context, HostView(stream));
   ApplyReleaseThresholds();
 }
 
-void LaunchHostFunction(Handle stream, std::function<void()> function) {
+void LaunchHostFunction(Handle stream, std::function<void(Status)> function) {
   Submit(stream, {{}, [function = std::move(function)](const Stream& on) {
-                    return OnItsOwnThread(function, on.lane.clock);
+                    return OnItsOwnThread(function, on);
                   }});
 }
 
 Handle NewEvent() {
   auto event = std::make_shared<Event>();
-  event->context = &RequireContext();
+  event->context = &RequireContext().root();
   return TheState().events.Add(std::move(event));
 }
 
-void DeleteEvent(Handle event) { TheState().events.Remove(event); }
+void DeleteEvent(Handle event) {
+  RequireHealthy(*TheState().events.Get(event)->context);
+  TheState().events.Remove(event);
+}
 
 void RecordEvent(Handle event_handle, Handle stream_handle) {
   const std::shared_ptr<Event> event = TheState().events.Get(event_handle);
   const std::shared_ptr<Stream> stream = FindStream(stream_handle);
-  Require(event->context == stream->context, Status::kInvalidHandle);
+  Require(event->context == &stream->context->root(), Status::kInvalidHandle);
   if (stream->capture) {
     Require(!stream->capture->invalidated, Status::kCaptureInvalidated);
     event->clock = stream->captured->clock;
@@ -216,10 +241,15 @@ void RecordEvent(Handle event_handle, Handle stream_handle) {
   event->capture = stream->capture;
 }
 
-void QueryEvent(Handle event) { Query(EventForHost(event)->clock); }
+void QueryEvent(Handle handle) {
+  const std::shared_ptr<Event> event = EventForHost(handle);
+  Query(event->clock);
+  RequireHealthy(*event->context);
+}
 
-void WaitForEvent(Handle event) {
-  WaitUntilDone(EventForHost(event)->clock);
+void WaitForEvent(Handle handle) {
+  const std::shared_ptr<Event> event = EventForHost(handle);
+  WaitIn(*event->context, event->clock);
   ApplyReleaseThresholds();
 }
 

@@ -1,4 +1,4 @@
-// Copies and fills, which really move bytes, and hints, which are only validated.
+// Copies and fills, which really move bytes.
 #include <algorithm>
 #include <cstring>
 
@@ -61,13 +61,6 @@ void RequireWithinOneAllocation(Range range) {
           range.end <= found->second.end);
 }
 
-void RequireManaged(const void* address, std::size_t bytes, int device) {
-  const auto* found = FindSpan(Address(address));
-  Require(bytes > 0 && found != nullptr && found->second.memory == Memory::kManaged &&
-          bytes <= found->second.end - Address(address));
-  if (device != -1) Require(ConfigOf(device).oversubscription, Status::kInvalidDevice);
-}
-
 }  // namespace
 
 void CopyRows(Handle stream, Rows to, Rows from, std::size_t width, std::size_t height) {
@@ -126,27 +119,6 @@ void SetRows(Handle stream, Rows to, std::uint32_t value, std::size_t value_size
     };
   };
   Submit(stream, set);
-}
-
-void Prefetch(Handle stream, const void* address, std::size_t bytes, int device) {
-  RequireContext();
-  RequireManaged(address, bytes, device);
-  Require(ConfigOf(DescribeStream(stream).device).oversubscription, Status::kInvalidDevice);
-  Submit(stream, {});
-}
-
-void Advise(const void* address, std::size_t bytes, int advice, int device) {
-  constexpr int kSetPreferredLocation = 3;
-  constexpr int kSetAccessedBy = 5;
-  constexpr int kUnsetAccessedBy = 6;
-  const Driver driver = TheState().driver;
-  RequireContext();
-  const bool coarse_grain = driver.hip() && (advice == 100 || advice == 101);
-  Require((advice > 0 && advice <= kUnsetAccessedBy) || coarse_grain);
-  const bool names_device =
-      advice == kSetPreferredLocation || advice == kSetAccessedBy || advice == kUnsetAccessedBy;
-  RequireManaged(address, bytes, names_device ? device : -1);
-  if (driver.hip() && driver.version >= 700) ForbidUnsafeCall();
 }
 
 }  // namespace sim::model
