@@ -3,7 +3,7 @@
 #define USMM_LIB_BASE_HOST_MEMORY_H_
 
 #include <cstddef>
-#include <filesystem>
+#include <string>
 
 namespace usmm::internal {
 
@@ -12,8 +12,8 @@ struct HostMemory {
   std::size_t available = 0;  // How much of that is free or reclaimable now.
 };
 
-// `root` is where /proc and /sys are found.
-HostMemory QueryHostMemory(std::size_t physical, const std::filesystem::path& root = "/");
+// `root` is put before /proc and /sys.
+HostMemory QueryHostMemory(std::size_t physical, const std::string& root = "");
 
 }  // namespace usmm::internal
 

@@ -4,10 +4,10 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include <filesystem>
 #include <memory>
 #include <mutex>
 #include <new>
+#include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -59,8 +59,11 @@ Result<void> StartLocked(const std::string& path) {
 }
 
 // "run.csv" becomes "run.1234.csv".
-std::string WithProcessId(std::filesystem::path path) {
-  return path.replace_extension(absl::StrCat(".", getpid(), path.extension().string()));
+std::string WithProcessId(std::string path) {
+  const std::size_t name = path.rfind('/') + 1;
+  const std::size_t dot = path.rfind('.');
+  const bool has_extension = dot != std::string::npos && dot > name;
+  return path.insert(has_extension ? dot : path.size(), absl::StrCat(".", getpid()));
 }
 
 template <typename Add>
