@@ -6,8 +6,8 @@
 // Any other thread withdraws the favour, runs a barrier on all threads, and waits for the seat to
 // empty. The barrier stands in for the fence that Dekker's protocol needs between mark and check.
 //
-// If a sandbox takes the barrier away, every seat is closed behind one slow barrier, and from then
-// on all locks are plain spin locks.
+// If a sandbox takes the barrier away, every lock's favour is withdrawn behind one slow barrier,
+// and from then on they are plain spin locks.
 //
 // A thread may hold one BiasedLock at a time.
 #ifndef USMM_LIB_BASE_BIASED_LOCK_H_
@@ -26,8 +26,6 @@ class BiasedLock {
     const void* thread = nullptr;
     std::atomic<const BiasedLock*> inside = nullptr;
     Seat* next = nullptr;
-    // Null once the seat is closed, so that one comparison checks both that and the favour.
-    std::atomic<const Seat*> self = this;
   };
 
  public:
@@ -62,6 +60,8 @@ class BiasedLock {
     const FavouriteGuard favourite_;
   };
 
+  ~BiasedLock();
+
   // The unbiased way in. A thread may hold many locks this way.
   void lock();
   void unlock() { held_.store(false, std::memory_order_release); }
@@ -72,25 +72,32 @@ class BiasedLock {
     if (seat->thread != system::ThisThread()) return nullptr;
     seat->inside.store(this, std::memory_order_release);
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    if (favoured_.load(std::memory_order_relaxed) == seat->self.load(std::memory_order_relaxed)) {
-      return seat;
-    }
+    if (favoured_.load(std::memory_order_relaxed) == seat) return seat;
     seat->inside.store(nullptr, std::memory_order_release);
     return nullptr;
   }
 
-  void WithdrawFavour(const Seat& seat);
-  static Seat* SeatOfThisThread();
-  static void CloseAllSeats();
+  // A lock that has had a favourite. Never freed, as the list is read with no lock.
+  struct Listing {
+    std::atomic<BiasedLock*> lock;
+    Listing* next;
+  };
+
+  void FavourThisThread();
+  void WithdrawFavour();
+  static void WithdrawEveryFavour();
+  static Seat* SeatOf(const void* thread);
 
   static Seat nobody_;
-  static std::atomic<Seat*> seats_;
-  static std::atomic<bool> all_seats_closed_;
+  static std::atomic<Listing*> listings_;
+  static std::atomic<int> withdrawing_everywhere_;  // How many threads are.
 
   std::atomic<Seat*> favoured_ = &nobody_;
   std::atomic<bool> held_ = false;
 
   // Guarded by held_.
+  bool listed_ = false;
+  bool granted_ = false;  // Whether last_thread_ was favoured, and so may be inside.
   std::uint16_t streak_ = 0;
   std::uint16_t streak_needed_ = 64;
   const void* last_thread_ = nullptr;
