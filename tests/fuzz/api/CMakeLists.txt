@@ -1,7 +1,7 @@
-add_executable(usmm_fuzz_api actor.cc actor_streams.cc main.cc world.cc)
+add_executable(usmm_fuzz_api actor.cc actor_streams.cc actor_trouble.cc main.cc world.cc)
 target_compile_options(usmm_fuzz_api PRIVATE -O2)
 target_link_libraries(usmm_fuzz_api PRIVATE
-  usmm::usmm usmm_sim absl::btree absl::flags absl::flags_parse)
+  usmm::usmm usmm_failing_heap usmm_sim absl::btree absl::flags absl::flags_parse)
 set_target_properties(usmm_fuzz_api PROPERTIES UNITY_BUILD ON)
 set(episodes 100)
 if(USMM_SANITIZE)

@@ -24,6 +24,8 @@ const std::vector<Actor::Operation>& Actor::Operations() {
       {"replace pool", 1, &Actor::ReplacePool},
       {"synchronize device", 2, &Actor::SynchronizeDevice},
       {"inject failure", 10, &Actor::InjectFailure},
+      {"inject heap failure", 30, &Actor::InjectHeapFailure},
+      {"stall", 2, &Actor::Stall},
       {"audit", 10, &Actor::Audit},
       {"replace stream", 8, &Actor::ReplaceStream},
       {"synchronize stream", 6, &Actor::SynchronizeStream},
@@ -45,6 +47,7 @@ Actor::Actor(World& world, std::uint64_t seed, bool verbose)
 }
 
 Actor::~Actor() {
+  EndStall();
   EndCapture();
   while (!graphs_.empty()) DestroyGraph();
   if (const std::optional<Block> left = world_.Exchange({})) blocks_.push_back(*left);
@@ -64,7 +67,9 @@ void Actor::Run(std::uint64_t operations) {
     if (verbose_) std::printf("%ju %s\n", std::uintmax_t{i}, operation.name);
     (this->*operation.run)();
     if (verbose_ || i % 256 == 0) World::CheckFaults();
+    if (stall_ && operations_until_release_-- == 0) EndStall();
   }
+  if (world_.plan().kernel_fault) FaultKernel();
 }
 
 void Actor::Log(const char* what, const Block& block, int queue) const {
@@ -116,8 +121,10 @@ void Actor::AllocateOn(int index, const std::shared_ptr<Account>& account) {
   const Pool& pool = *account->pool;
   // Zeros are really written, and a scheduler of the caller's own takes no such work.
   const bool zeroed = size <= 4096 && queue.sort != Sort::kCallbacks && random_.OneIn(200);
-  const Result<void*> result = zeroed ? pool.AllocateZeroedAsync(size, Ref(queue), alignment)
-                                      : pool.AllocateAsync(size, Ref(queue), alignment);
+  const Result<void*> result = heap_.Call([&] {
+    return zeroed ? pool.AllocateZeroedAsync(size, Ref(queue), alignment)
+                  : pool.AllocateAsync(size, Ref(queue), alignment);
+  });
   if (account->kind == Kind::kDevice && account->device != queue.device) {
     Check(!result, "device memory was allocated on another device's stream");
     return;
@@ -140,7 +147,7 @@ void Actor::Allocate() {
   }
   const std::size_t size = AnySize();
   const std::size_t alignment = AnyAlignment();
-  const Result<void*> result = account->pool->Allocate(size, alignment);
+  const Result<void*> result = heap_.Call([&] { return account->pool->Allocate(size, alignment); });
   // It is usable anywhere at once, so every earlier use has to be known to have finished.
   if (result) sim::HostWrite(*result, size);
   Admit(result, {nullptr, size, account, queue}, alignment);
@@ -150,7 +157,8 @@ template <typename FreeBlock>
 void Actor::Release(std::size_t index, FreeBlock free) {
   Block& block = blocks_[index];
   world_.Strike(block);
-  if (!world_.Succeeded(free(block.base))) return world_.Enter(block);
+  if (!world_.Succeeded(heap_.NoThrow([&] { return free(block.base); })))
+    return world_.Enter(block);
   if (world_.plan().threads == 1 && random_.OneIn(32)) {
     Check(!usmm::FreeIdle(block.base) && !QueryPointer(block.base), "a freed block is still live");
   }
@@ -200,7 +208,7 @@ void Actor::Free() {
 
 void Actor::FreeIdle() {
   const std::optional<std::size_t> index = AnyBlock();
-  if (!index || world_.plan().captures) return;
+  if (!index || world_.plan().captures || stall_) return;
   for (const int device : {1, 0}) {
     sim::SetCurrentContext(world_.context(device));
     sim::SynchronizeContext();
@@ -224,7 +232,9 @@ void Actor::UseElsewhere() {
   sim::Wait(queue.native, queues_[block.home].native);
   sim::Read(queue.native, block.base, block.size);
   const char* inside = block.base + random_.Below(block.size);
-  while (!world_.Succeeded(RecordUse(inside, Ref(queue)))) sim::StopFailing();
+  while (!world_.Succeeded(heap_.Call([&] { return RecordUse(inside, Ref(queue)); }))) {
+    sim::StopFailing();
+  }
 }
 
 // The block goes to another stream with no word to usmm, which is fine if it is freed after that.
@@ -257,25 +267,31 @@ void Actor::Transfer() {
             ErrorCode::kOutOfBounds,
         "a fill ran past its block");
   if (bytes == 0) return;
-  world_.Succeeded(Fill(block.base, bytes, pattern.data(), random_.OneOf({1, 3}), Ref(queue)));
-  world_.Succeeded(Copy(block.base + block.size - bytes, block.base, bytes, Ref(queue)));
-  world_.Succeeded(Prefetch(block.base, block.size, Location::kDevice, Ref(queue)));
+  const std::size_t length = random_.OneOf({1, 3});
+  world_.Succeeded(
+      heap_.Call([&] { return Fill(block.base, bytes, pattern.data(), length, Ref(queue)); }));
+  world_.Succeeded(heap_.Call(
+      [&] { return Copy(block.base + block.size - bytes, block.base, bytes, Ref(queue)); }));
+  world_.Succeeded(
+      heap_.Call([&] { return Prefetch(block.base, block.size, Location::kDevice, Ref(queue)); }));
 }
 
 void Actor::Misuse() {
   const Pool& pool = *world_.AnyAccount(random_)->pool;
   Check(pool.Allocate(pool.max_alloc_size() + 1).code() == ErrorCode::kInvalidSize,
         "a size above the limit was not refused");
-  Check(usmm::Free(this).code() == ErrorCode::kForeignPointer, "a foreign free was not refused");
+  Check(heap_.NoThrow([&] { return usmm::Free(this); }).code() == ErrorCode::kForeignPointer,
+        "a foreign free was not refused");
   const std::optional<std::size_t> index = AnyBlock();
   if (!index) return;
   const Block& block = blocks_[*index];
   char* inside = block.base + random_.Below(block.size);
-  const std::optional<PointerInfo> info = QueryPointer(inside);
+  const std::optional<PointerInfo> info = heap_.NoThrow([&] { return QueryPointer(inside); });
   Check(info && info->base == block.base && info->size == block.size &&
             info->kind == block.account->kind,
         "a query does not find its block");
-  Check(inside == block.base || usmm::FreeIdle(inside).code() == ErrorCode::kInteriorPointer,
+  Check(inside == block.base || heap_.NoThrow([&] { return usmm::FreeIdle(inside); }).code() ==
+                                    ErrorCode::kInteriorPointer,
         "an interior free was not refused");
 }
 
@@ -293,11 +309,12 @@ void Actor::Spill() {
   const std::shared_ptr<Account>& account = world_.AnyAccount(random_);
   if (world_.plan().threads > 1 || !Reaches(queues_[0], *account)) return;
   account->pool->SetOutOfMemoryHandler([this](const Error&) {
+    const heap::WorkingHeap heap;
     FreeAsync();
     return !random_.OneIn(8);
   });
   const std::size_t size = std::size_t{1} << world_.plan().largest_size_log2;
-  const Result<void*> result = account->pool->Allocate(size);
+  const Result<void*> result = heap_.Call([&] { return account->pool->Allocate(size); });
   account->pool->SetOutOfMemoryHandler(nullptr);
   // The handler's last free may have made room that it did not ask to use.
   if (result) Admit(result, {nullptr, size, account, 0}, 0);
@@ -307,38 +324,32 @@ void Actor::Trim() {
   // While a graph holds memory, a trim sleeps through all its patience.
   if ((capture_origin_ >= 0 || !graphs_.empty()) && !random_.OneIn(10)) return;
   const Pool& pool = *world_.AnyAccount(random_)->pool;
-  world_.Succeeded(pool.Trim(random_.OneIn(2) ? 0 : random_.Below(64 * kMiB)));
+  const std::size_t keep = random_.OneIn(2) ? 0 : random_.Below(64 * kMiB);
+  world_.Succeeded(heap_.Call([&] { return pool.Trim(keep); }));
 }
 
 void Actor::Retune() {
   Account& account = *world_.AnyAccount(random_);
   const Pool& pool = *account.pool;
-  world_.Succeeded(
-      pool.SetReleaseThreshold(random_.OneOf({std::size_t{0}, 32 * kMiB, kUnlimited})));
+  const std::size_t threshold = random_.OneOf({std::size_t{0}, 32 * kMiB, kUnlimited});
+  world_.Succeeded(heap_.Call([&] { return pool.SetReleaseThreshold(threshold); }));
   world_.Succeeded(pool.ResetPeaks());
   // It may be refused, and then changes nothing. Audit holds the pool to whichever cap it has.
   if (world_.plan().threads > 1) return;
   account.recapped = true;
-  static_cast<void>(pool.SetMaxSize(random_.Below(200) * kMiB));
+  const std::size_t cap = random_.Below(200) * kMiB;
+  static_cast<void>(heap_.Call([&] { return pool.SetMaxSize(cap); }));
 }
 
 void Actor::ReplacePool() {
-  if (world_.plan().threads == 1) world_.ReplacePool(random_);
+  if (world_.plan().threads == 1) world_.ReplacePool(random_, heap_);
 }
 
 void Actor::SynchronizeDevice() {
-  if (world_.plan().device_waits && capture_origin_ < 0) {
-    world_.Succeeded(world_.device(static_cast<int>(random_.Below(2))).Synchronize());
+  if (world_.plan().device_waits && capture_origin_ < 0 && !stall_) {
+    const Device& device = world_.device(static_cast<int>(random_.Below(2)));
+    world_.Succeeded(heap_.Call([&] { return device.Synchronize(); }));
   }
-}
-
-void Actor::InjectFailure() {
-  if (!world_.plan().failures) return;
-  sim::Fail(sim::Call::kAny,
-            {.status = random_.OneOf({sim::Status::kUnknown, sim::Status::kOutOfMemory}),
-             .skip = random_.Below(50),
-             .times = 1 + random_.Below(2),
-             .spare_cleanup = true});
 }
 
 void Actor::Audit() { world_.CheckStatistics(); }

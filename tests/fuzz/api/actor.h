@@ -74,7 +74,6 @@ class Actor {
   void Retune();
   void ReplacePool();
   void SynchronizeDevice();
-  void InjectFailure();
   void Audit();
   // Streams.
   void ReplaceStream();
@@ -87,6 +86,14 @@ class Actor {
   void EndCapture();
   void LaunchGraph();
   void DestroyGraph();
+  // Trouble.
+  void InjectFailure();
+  void InjectHeapFailure();
+  void Stall();
+  void EndStall();
+  void UseAnotherDevice();
+  void FaultKernel();
+  void CallDeadContext(int device);
 
   void AllocateOn(int queue, const std::shared_ptr<Account>& account);
   // Takes the result of an allocation into the ledger, and writes the block on `queue`.
@@ -100,6 +107,7 @@ class Actor {
 
   Queue NewQueue(int index);
   void Close(Queue& queue);
+  void Replace(int index);
   // A stream that the program may put work on now.
   int AnyQueue();
   bool Usable(const Queue& queue) const;
@@ -117,6 +125,10 @@ class Actor {
   int capture_origin_ = -1;
   bool capture_reads_older_blocks_ = false;
   std::vector<Graph> graphs_;
+  Heap heap_;
+  // Work that only this actor can release, and so must not wait for.
+  std::optional<sim::Gate> stall_;
+  std::uint64_t operations_until_release_ = 0;
 };
 
 }  // namespace usmm::fuzz

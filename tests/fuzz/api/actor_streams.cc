@@ -41,11 +41,15 @@ Actor::Queue Actor::NewQueue(int index) {
                                      queue.sort != Sort::kCallbacks && random_.OneIn(3));
     sim::SetCurrentContext(world_.context(0));
   }
-  if (queue.sort == Sort::kCallbacks)
-    queue.stream = *device.CreateStream(CallbacksFor(queue.native));
+  if (queue.sort == Sort::kCallbacks) {
+    const StreamCallbacks callbacks = CallbacksFor(queue.native);
+    queue.stream = *heap_.Call([&] { return device.CreateStream(callbacks); });
+  }
   while (!queue.stream && queue.sort != Sort::kBare) {
-    const Result<Stream> stream =
-        queue.sort == Sort::kCreated ? device.CreateStream() : device.AdoptStream(queue.native);
+    const Result<Stream> stream = heap_.Call([&] {
+      return queue.sort == Sort::kCreated ? device.CreateStream()
+                                          : device.AdoptStream(queue.native);
+    });
     if (!world_.Succeeded(stream)) continue;
     queue.stream = *stream;
     queue.native = stream->native();
@@ -54,7 +58,7 @@ Actor::Queue Actor::NewQueue(int index) {
 }
 
 void Actor::Close(Queue& queue) {
-  queue.stream.reset();
+  heap_.NoThrow([&] { queue.stream.reset(); });
   if (queue.sort == Sort::kAdopted || queue.sort == Sort::kBare) sim::DestroyStream(queue.native);
 }
 
@@ -84,7 +88,10 @@ StreamRef Actor::Ref(const Queue& queue) const {
 }
 
 void Actor::ReplaceStream() {
-  const auto index = static_cast<int>(kFixedQueues + random_.Below(queues_.size() - kFixedQueues));
+  Replace(static_cast<int>(kFixedQueues + random_.Below(queues_.size() - kFixedQueues)));
+}
+
+void Actor::Replace(int index) {
   Queue& queue = queues_[index];
   if (queue.capturing || !Usable(queue)) return;
   // The blocks that the caller has to order move to a stream that stays.
@@ -99,8 +106,8 @@ void Actor::ReplaceStream() {
 
 void Actor::SynchronizeStream() {
   const Queue& queue = queues_[AnyQueue()];
-  if (!queue.capturing && queue.stream && queue.sort != Sort::kCallbacks) {
-    world_.Succeeded(queue.stream->Synchronize());
+  if (!queue.capturing && queue.stream && queue.sort != Sort::kCallbacks && !stall_) {
+    world_.Succeeded(heap_.Call([&] { return queue.stream->Synchronize(); }));
   }
 }
 
@@ -113,7 +120,7 @@ void Actor::JoinStreams() {
     return queue.stream && queue.sort != Sort::kCallbacks;
   };
   if (waiter.capturing == other.capturing && plain(waiter) && plain(other)) {
-    world_.Succeeded(waiter.stream->WaitFor(*other.stream));
+    world_.Succeeded(heap_.Call([&] { return waiter.stream->WaitFor(*other.stream); }));
   }
 }
 

@@ -15,18 +15,21 @@
 
 ABSL_FLAG(std::uint64_t, seed, 1, "The first episode's seed. Each further one adds 1.");
 ABSL_FLAG(std::uint64_t, episodes, 100, "How many episodes to run, of 6,000 operations each.");
+ABSL_FLAG(unsigned, seconds_until_hung, 120, "How long an episode may take.");
 ABSL_FLAG(bool, verbose, false, "Print every operation, and stop at the one that causes a fault.");
 ABSL_FLAG(bool, drop_waits, false, "Make the driver ignore usmm's waits, so that the run fails.");
 ABSL_FLAG(
     bool, immortal_graphs, false,
     "Capture also where the driver cannot report the end of a graph. Leaks then go unchecked.");
+ABSL_FLAG(bool, heap_failures, true, "Make the host's heap fail in some episodes.");
+ABSL_FLAG(bool, stalls, true, "Stall streams in some episodes, and check that no call waits.");
+ABSL_FLAG(bool, kernel_faults, true, "End some episodes with a kernel that kills its context.");
 
 namespace usmm::fuzz {
 
 namespace {
 
 constexpr std::uint64_t kOperationsPerEpisode = 6000;
-constexpr unsigned kSecondsUntilHung = 120;
 
 void Act(World& world, std::uint64_t seed) {
   Actor actor(world, seed, absl::GetFlag(FLAGS_verbose));
@@ -38,8 +41,10 @@ void Act(World& world, std::uint64_t seed) {
 }
 
 void RunEpisode(std::uint64_t seed) {
-  alarm(kSecondsUntilHung);
-  World world(seed, {absl::GetFlag(FLAGS_drop_waits), absl::GetFlag(FLAGS_immortal_graphs)});
+  alarm(absl::GetFlag(FLAGS_seconds_until_hung));
+  World world(seed, {absl::GetFlag(FLAGS_drop_waits), absl::GetFlag(FLAGS_immortal_graphs),
+                     absl::GetFlag(FLAGS_heap_failures), absl::GetFlag(FLAGS_stalls),
+                     absl::GetFlag(FLAGS_kernel_faults)});
   std::vector<std::jthread> others;
   for (int i = 1; i < world.plan().threads; ++i) {
     others.emplace_back(Act, std::ref(world), ~seed * 4 + i);
@@ -60,13 +65,20 @@ int main(int argc, char** argv) {
   }
   // The process ends here, so it is no matter what the handler interrupts.
   std::signal(SIGALRM, [](int) {
-    usmm::fuzz::Found("an episode hangs");
+    using usmm::fuzz::g_tally;
+    usmm::fuzz::Found(g_tally.context_dead      ? "a call waits for a dead context"
+                      : g_tally.stalls_held > 0 ? "a call waits for stalled work"
+                                                : "an episode hangs");
   });  // NOLINT(bugprone-signal-handler)
   const std::uint64_t episodes = absl::GetFlag(FLAGS_episodes);
   for (std::uint64_t i = 0; i < episodes; ++i)
     usmm::fuzz::RunEpisode(absl::GetFlag(FLAGS_seed) + i);
-  std::printf("%ju operations, %ju driver calls, %ju injected failures: no fault\n",
-              std::uintmax_t{episodes * usmm::fuzz::kOperationsPerEpisode},
-              std::uintmax_t{sim::Calls()}, std::uintmax_t{sim::Totals().injected_failures});
+  std::printf(
+      "%ju operations, %ju driver calls, %ju of them failed, %ju heap failures, %ju stalls, %ju "
+      "kernel faults: no fault\n",
+      std::uintmax_t{episodes * usmm::fuzz::kOperationsPerEpisode}, std::uintmax_t{sim::Calls()},
+      std::uintmax_t{sim::Totals().injected_failures}, std::uintmax_t{usmm::heap::Failures()},
+      std::uintmax_t{usmm::fuzz::g_tally.stalls},
+      std::uintmax_t{usmm::fuzz::g_tally.kernel_faults});
   return 0;
 }

@@ -12,6 +12,10 @@ constexpr std::size_t kPage = 2 * kMiB;
 
 std::uint64_t current_seed = 0;
 
+std::string DeviceId(int ordinal) {
+  return (sim::LoadedDriver().cuda() ? "cuda:" : "hip:") + std::to_string(ordinal);
+}
+
 Plan MakePlan(Random& random, const Switches& switches) {
   const sim::Driver driver = sim::LoadedDriver();
   Plan plan;
@@ -23,6 +27,10 @@ Plan MakePlan(Random& random, const Switches& switches) {
   plan.device_waits = plan.threads == 1 || !plan.captures;
   plan.largest_size_log2 = random.OneOf({12, 18, 22, 24, 26});
   plan.blocks_per_thread = random.OneOf({4, 32, 200});
+  plan.heap_failures = random.OneIn(4) && switches.heap_failures;
+  plan.stalls = random.OneIn(4) && switches.stalls;
+  plan.kernel_fault = random.OneIn(8) && plan.threads == 1 && switches.kernel_faults;
+  plan.leaks |= plan.kernel_fault;
   return plan;
 }
 
@@ -30,6 +38,10 @@ Plan MakePlan(Random& random, const Switches& switches) {
 
 void Found(std::string_view what, std::source_location where) {
   std::fflush(stdout);
+  if (heap::Failures() > 0) {
+    std::fputs("This thread's last failed allocation, which need not be the cause:\n", stderr);
+    heap::PrintLastFailure();
+  }
   std::fprintf(stderr, "%s:%u: %.*s\nRepeat with --seed=%ju --episodes=1 --verbose\n",
                where.file_name(), where.line(), static_cast<int>(what.size()), what.data(),
                std::uintmax_t{current_seed});
@@ -60,13 +72,13 @@ World::World(std::uint64_t seed, const Switches& switches) {
   options.host_memory_size = 8192 * kMiB;
   for (int i = 0; i < 2; ++i) {
     contexts_.push_back(sim::RetainPrimaryContext(i));
-    const std::string vendor = sim::LoadedDriver().cuda() ? "cuda:" : "hip:";
-    devices_.push_back(*Device::Open(vendor + std::to_string(i), options));
+    devices_.push_back(*Device::Open(DeviceId(i), options));
   }
   sim::SetCurrentContext(contexts_[0]);
   before_ = sim::Held();
   accounts_.resize(1 + random.Below(4));
-  for (auto& account : accounts_) account = NewAccount(random);
+  Heap heap;
+  for (auto& account : accounts_) account = NewAccount(random, heap);
   for (int i = 0; plan_.peers && i < 2; ++i) devices_[i].EnablePeerAccess(devices_[1 - i]).value();
 }
 
@@ -90,28 +102,42 @@ World::~World() {
                                                    sim::ToString(before_));
 }
 
-std::shared_ptr<Account> World::NewAccount(Random& random) const {
-  auto account = std::make_shared<Account>();
-  account->device = random.OneIn(6) ? 1 : 0;
-  const Device& device = devices_[account->device];
+Result<Device> World::OpenAnother(int ordinal) const {
+  return Device::Open(DeviceId(ordinal), {.host_memory_size = 4096 * kMiB});
+}
+
+PoolOptions World::AnyPoolOptions(Random& random, Account& account) const {
+  const Device& device = devices_[account.device];
   PoolOptions options;
   options.strategy = Strategy::kArena;
   options.backing = Backing::kSlabs;
-  account->pages = !plan_.device_waits || (device.info().abilities.page_mapping && random.OneIn(2));
-  if (account->pages) {
+  account.pages = !plan_.device_waits || (device.info().abilities.page_mapping && random.OneIn(2));
+  if (account.pages) {
     options.backing = Backing::kPages;
   } else {
-    account->kind = random.OneOf({Kind::kDevice, Kind::kDevice, Kind::kHost, Kind::kShared});
+    account.kind = random.OneOf({Kind::kDevice, Kind::kDevice, Kind::kHost, Kind::kShared});
     if (random.OneIn(3)) options.strategy = Strategy::kDriver;
   }
+  return options;
+}
+
+std::shared_ptr<Account> World::NewAccount(Random& random, Heap& heap) const {
+  auto account = std::make_shared<Account>();
+  account->device = random.OneIn(6) ? 1 : 0;
+  const Device& device = devices_[account->device];
+  PoolOptions options = AnyPoolOptions(random, *account);
   options.max_size = random.OneOf({0, 0, 16, 63, 256}) * kMiB;
   // A capturing stream's earlier frees cannot be fenced, so a wait for them lasts until the limit.
   if (plan_.captures) options.wait_limit = {};
+  // So does a wait for stalled work, for which some requests take a moment.
+  if (plan_.stalls || plan_.heap_failures) {
+    options.wait_limit = std::chrono::milliseconds(!plan_.captures && random.OneIn(4) ? 1 : 0);
+  }
   if (random.OneIn(4)) options.release_threshold = random.Below(64) * kMiB;
   // Guard mode really writes its canaries, which makes it slow.
   account->guarded = options.guard = random.OneIn(60);
   options.shareable = account->kind == Kind::kDevice && !account->pages && random.OneIn(8);
-  Result<Pool> pool = device.CreatePool(account->kind, options);
+  Result<Pool> pool = heap.Call([&] { return device.CreatePool(account->kind, options); });
   if (pool.code() == ErrorCode::kUnsupported) {
     options.max_size = 0;  // A vendor's pool from before CUDA 12.2.
     pool = device.CreatePool(account->kind, options);
@@ -124,11 +150,11 @@ const std::shared_ptr<Account>& World::AnyAccount(Random& random) const {
   return accounts_[random.Below(accounts_.size())];
 }
 
-void World::ReplacePool(Random& random) {
+void World::ReplacePool(Random& random, Heap& heap) {
   sim::StopFailing();
   std::shared_ptr<Account>& account = accounts_[random.Below(accounts_.size())];
-  account->pool.reset();
-  account = NewAccount(random);
+  heap.NoThrow([&] { account->pool.reset(); });
+  account = NewAccount(random, heap);
   closed_a_pool_ = true;
 }
 
@@ -144,7 +170,8 @@ void World::CheckRefusal(const Account& account, const Error& error, std::size_t
     return;
   }
   // Mapped pages may refuse only if the live blocks and the request need more pages than the cap.
-  const bool knowable = plan_.threads == 1 && !plan_.failures && !plan_.captures;
+  const bool knowable = plan_.threads == 1 && !plan_.failures && !plan_.captures && !plan_.stalls &&
+                        !plan_.heap_failures;
   if (!knowable || !account.pages || account.recapped || account.guarded || error.driver_code != 0)
     return;
   std::size_t pages = (error.requested_bytes + std::min(alignment, kPage)) / kPage + 2;
@@ -175,7 +202,7 @@ void World::Strike(const Block& block) {
 
 void World::CheckStatistics() const {
   // A vendor's pool has no figure for its memory before CUDA 11.3, or when the query fails.
-  bool adds_up = plan_.threads == 1 && !closed_a_pool_ && !plan_.leaks;
+  bool adds_up = plan_.threads == 1 && !closed_a_pool_ && !plan_.leaks && !plan_.stalls;
   std::size_t reserved = 0;
   for (const auto& account : accounts_) {
     const Pool& pool = *account->pool;

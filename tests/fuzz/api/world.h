@@ -8,6 +8,7 @@
 #include <initializer_list>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <optional>
 #include <random>
 #include <source_location>
@@ -17,6 +18,7 @@
 #include <vector>
 
 #include "absl/container/btree_map.h"
+#include "tests/heap/failing_heap.h"
 #include "tests/sim/sim.h"
 #include "usmm/usmm.h"
 
@@ -49,19 +51,66 @@ class Random {
   std::mt19937_64 engine_;
 };
 
+// Makes one thread's calls to usmm, with a heap that may fail in them.
+class Heap {
+ public:
+  void FailLater(heap::Countdown countdown) { countdown_ = countdown; }
+
+  // A call that throws std::bad_alloc has changed nothing, so it is simply repeated. The ledger and
+  // the checker notice if that is untrue.
+  template <typename Body>
+  auto Call(const Body& body) {
+    try {
+      const heap::FailingHeap failing(countdown_);
+      return body();
+    } catch (const std::bad_alloc&) {
+      return body();
+    }
+  }
+
+  // For frees and destructors.
+  template <typename Body>
+  auto NoThrow(const Body& body, std::source_location where = std::source_location::current()) {
+    try {
+      const heap::FailingHeap failing(countdown_);
+      return body();
+    } catch (const std::bad_alloc&) {
+      Found("a free threw bad_alloc", where);
+    }
+  }
+
+ private:
+  heap::Countdown countdown_;
+};
+
+// What the run has done, and what it is doing now.
+struct Tally {
+  std::atomic<std::uint64_t> stalls = 0;
+  std::atomic<std::uint64_t> kernel_faults = 0;
+  std::atomic<int> stalls_held = 0;
+  std::atomic<bool> context_dead = false;
+};
+inline constinit Tally g_tally;
+
 // The flags of the same names.
 struct Switches {
   bool drop_waits = false;
   bool immortal_graphs = false;
+  bool heap_failures = true;
+  bool stalls = true;
+  bool kernel_faults = true;
 };
 
 // What an episode does. Each feature is off in some, so that no other hides behind it.
 struct Plan {
   int threads = 1;
   bool captures = false;
-  bool failures = false;
+  bool failures = false;  // Of driver calls.
+  bool heap_failures = false;
+  bool stalls = false;
+  bool kernel_fault = false;  // Ends the episode.
   bool peers = false;
-  bool leaks = false;  // Whether graphs may keep memory for good.
+  bool leaks = false;  // Whether graphs or a dead context may keep memory for good.
   // Off where threads capture: such a wait breaks a capture that another thread is just beginning.
   bool device_waits = true;
   int largest_size_log2 = 24;
@@ -99,7 +148,11 @@ class World {
   sim::Handle context(int ordinal) const { return contexts_[ordinal]; }
   const std::shared_ptr<Account>& AnyAccount(Random& random) const;
   // Closes a pool, whatever it has live, and opens another. For episodes with one thread.
-  void ReplacePool(Random& random);
+  void ReplacePool(Random& random, Heap& heap);
+  // A device that shares no pool with the episode's own.
+  Result<Device> OpenAnother(int ordinal) const;
+  // A pool of any kind, strategy and backing that the episode allows.
+  PoolOptions AnyPoolOptions(Random& random, Account& account) const;
 
   // Whether the call succeeded. Only a failure that the episode injected is excused.
   bool Succeeded(const internal::Outcome& outcome,
@@ -121,7 +174,7 @@ class World {
     const Account* account;
   };
 
-  std::shared_ptr<Account> NewAccount(Random& random) const;
+  std::shared_ptr<Account> NewAccount(Random& random, Heap& heap) const;
 
   Plan plan_;
   sim::Ledger before_;
