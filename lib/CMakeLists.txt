@@ -18,6 +18,7 @@ add_library(usmm_objects OBJECT
   base/settings.cc
   base/system.cc
   base/text.cc
+  base/thread_probe.cc
   c_api/blocks.cc
   c_api/devices.cc
   c_api/errors.cc
@@ -27,16 +28,21 @@ add_library(usmm_objects OBJECT
   diagnostics/leak_list.cc
   driver/driver_allocator.cc
   driver/driver_source.cc
+  front/advice.cc
   front/device.cc
   front/device_state.cc
+  front/disposal.cc
   front/fill.cc
   front/locate.cc
   front/memory.cc
   front/open_device.cc
   front/outside_blocks.cc
+  front/parked_frees.cc
+  front/plain_frees.cc
   front/pool.cc
   front/pool_factory.cc
   front/pool_state.cc
+  front/pool_upkeep.cc
   front/process.cc
   front/running_out.cc
   front/sharing.cc
@@ -49,11 +55,14 @@ add_library(usmm_objects OBJECT
   placement/range_set.cc
   placement/size_cache.cc
   strategy/block_registry.cc
+  streams/capture_followers.cc
   streams/device_streams.cc
+  streams/device_work.cc
   streams/fences.cc
   streams/stream_state.cc
   streams/stream_timeline.cc
-  streams/timeline.cc)
+  streams/timeline.cc
+  streams/waiting_thread.cc)
 target_include_directories(usmm_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
 target_compile_definitions(usmm_objects PRIVATE USMM_VERSION="${PROJECT_VERSION}")
 target_compile_options(usmm_objects PRIVATE -fno-semantic-interposition)
@@ -62,7 +71,7 @@ set_source_files_properties(front/memory.cc front/pool.cc arena/lane.cc
   PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
 target_link_libraries(usmm_objects PUBLIC
   absl::btree absl::cleanup absl::flat_hash_map absl::flat_hash_set
-  absl::function_ref absl::inlined_vector absl::int128
+  absl::function_ref absl::hash absl::inlined_vector absl::int128
   absl::str_format absl::strings Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(usmm_objects PROPERTIES
   CXX_VISIBILITY_PRESET hidden

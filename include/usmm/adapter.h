@@ -62,7 +62,7 @@ class Source {
 
   // Containers free in destructors, so a refusal cannot be thrown. It leaves the pool intact.
   void Free(void* block) const noexcept {
-    static_cast<void>(stream_ ? FreeAsync(block, *stream_) : usmm::Free(block));
+    static_cast<void>(stream_ ? FreeInDestructor(block, *stream_) : usmm::Free(block));
   }
 
   const Pool& pool() const { return pool_; }

@@ -52,7 +52,7 @@ class Buffer {
   Result<void> Reset() {
     T* block = Release();
     const std::optional<Stream> stream = std::exchange(stream_, std::nullopt);
-    return stream ? FreeAsync(block, *stream) : Free(block);
+    return stream ? internal::FreeInDestructor(block, *stream) : Free(block);
   }
 
   // Hands the block to the caller, who has to free it.

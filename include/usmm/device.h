@@ -87,20 +87,23 @@ class USMM_API Device {
   // the calling thread's stream, for use on that thread only. No other thread can fence it, so it
   // orders blocks as a bare handle does.
   Result<Stream> AdoptStream(NativeStream stream) const;
-  // The legacy default stream, handle 0.
+  // The legacy default stream, handle 0. While a green context is current, it is that context's.
   const Stream& default_stream() const;
   // A handle that is only known to be valid during the call that it is passed to, as in a
   // framework's allocator hook. Each free on it records a fence, which a Stream does not need.
   StreamRef Borrow(NativeStream stream) const;
 
   // Waits for all work on the device, then applies the release thresholds of its pools. Refused
-  // while one of its Streams is being captured, which the wait would break.
+  // during a capture that usmm knows of, which the wait would break.
   Result<void> Synchronize() const;
 
   // Lets this device use the device memory of `owner`: all its pools, present and future blocks.
   Result<bool> CanAccessPeer(const Device& owner) const;
   Result<void> EnablePeerAccess(const Device& owner) const;
   Result<void> DisablePeerAccess(const Device& owner) const;
+  // For a program that enables peer access through the driver, which covers neither mapped pages
+  // nor a vendor's pools: opens those of this device to `reader` too. It creates no context.
+  Result<void> OpenPoolsTo(const Device& reader) const;
 
   // Pins the caller's host memory. Until it is unregistered, queries and bounds checks treat it as
   // a host block with no pool.

@@ -4,7 +4,8 @@
 //   usmm::FreeAsync(block, stream).value();  // Reused once both streams are past this point.
 //
 // Every free is checked. Null succeeds. A foreign, interior or already freed pointer is an error
-// that changes nothing, and the memory that it points to is never read.
+// that changes nothing, and the memory that it points to is never read. No free blocks, throws, or
+// fails for lack of host memory.
 #ifndef USMM_MEMORY_H_
 #define USMM_MEMORY_H_
 
@@ -25,15 +26,20 @@ namespace usmm {
 USMM_API Result<void> FreeAsync(void* block, StreamRef stream);
 
 // As safe as cudaFree: the block is not reused while any work queued before this call may run.
-// Frees are batched, and the one that completes a batch waits for the whole device.
+// If that work falls behind, a request that would grow the pool waits for it.
 USMM_API Result<void> Free(void* block);
 
-// Frees a block that the caller knows no work to be using. It never waits.
+// Frees a block that the caller knows no work to be using.
 USMM_API Result<void> FreeIdle(void* block);
 
 // Makes the free of the block around `address` wait for `stream` too: for its work up to the free,
 // or with a bare handle, for its work up to this call.
 USMM_API Result<void> RecordUse(const void* address, StreamRef stream);
+
+namespace internal {
+// FreeAsync for a destructor, which may run after a reset of the device has destroyed the stream.
+USMM_API Result<void> FreeInDestructor(void* block, StreamRef stream);
+}  // namespace internal
 
 struct PointerInfo {
   void* base = nullptr;

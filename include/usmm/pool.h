@@ -55,8 +55,8 @@ struct PoolOptions {
   std::size_t initial_size = 0;
   // Reserved bytes above this go back to the driver at each Synchronize of a Stream or the Device.
   std::size_t release_threshold = kUnlimited;
-  // How long a request may block for pending frees when there is no other memory. A vendor's
-  // pool that finds one of its own pending frees to fit waits for it with no limit.
+  // How long one request may block for pending frees: when there is no other memory, or when those
+  // of Free pile up.
   std::chrono::milliseconds wait_limit{10'000};
 
   // Lets other processes open the pool's blocks; see usmm/sharing.h.
@@ -88,7 +88,7 @@ struct PitchedBlock {
 
 // A handle: copies name the same pool, and any thread may use them. The pool closes when the last
 // one is destroyed. Its live blocks stay valid, and its memory goes back once they are freed and
-// the work that uses them has finished.
+// the work that uses them has finished. Closing does not wait for that.
 class USMM_API Pool {
  public:
   // There is no empty Pool, so a move is a copy.
@@ -102,6 +102,9 @@ class USMM_API Pool {
   // The block of an Async call is usable in the stream's order; the others, anywhere at once.
   Result<void*> Allocate(std::size_t bytes, std::size_t alignment = 0) const;
   Result<void*> AllocateAsync(std::size_t bytes, StreamRef stream, std::size_t alignment = 0) const;
+  // AllocateAsync, if what the stream has at hand can serve it. Else null, with no error and no
+  // wait. For a caller who has to give up a lock of its own before any call that might block.
+  void* TryAllocateAsync(std::size_t bytes, StreamRef stream) const;
 
   // count x size bytes, checked for overflow.
   Result<void*> AllocateArray(std::size_t count, std::size_t size, std::size_t alignment = 0) const;
@@ -123,6 +126,7 @@ class USMM_API Pool {
   Result<std::size_t> Trim(std::size_t bytes_to_keep = 0) const;
 
   // As the PoolOptions of the same name. A cap below what the pool cannot give back is refused.
+  // A default pool's cap stays within USMM_MAX_SIZE, whatever is asked.
   Result<void> SetMaxSize(std::size_t bytes) const;
   Result<void> SetReleaseThreshold(std::size_t bytes) const;
   void SetOutOfMemoryHandler(OutOfMemoryHandler handler) const;

@@ -8,7 +8,8 @@
 //   Use(*block);
 //
 // Code that prefers exceptions takes the value unchecked: `*`, `->` and value() throw
-// usmm::Exception on a failed Result. The library itself throws only std::bad_alloc.
+// usmm::Exception on a failed Result. The library itself throws only std::bad_alloc, when the
+// host's heap fails. The call has then changed nothing. Frees and destructors never throw.
 #ifndef USMM_RESULT_H_
 #define USMM_RESULT_H_
 
@@ -110,6 +111,7 @@ class Outcome {
  protected:
   Outcome() = default;
   explicit Outcome(Error error) : error_(std::make_shared<const Error>(std::move(error))) {}
+  explicit Outcome(std::shared_ptr<const Error> error) : error_(std::move(error)) {}
 
   void ThrowIfFailed() const {
     if (!ok()) Throw(error_);
@@ -150,6 +152,8 @@ class [[nodiscard]] Result<void> : public internal::Outcome {
  public:
   Result() = default;
   Result(Error error) : Outcome(std::move(error)) {}
+  // Shares an error that exists, and so allocates nothing.
+  explicit Result(std::shared_ptr<const Error> error) : Outcome(std::move(error)) {}
 
   void value() const { ThrowIfFailed(); }
 };

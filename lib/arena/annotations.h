@@ -30,11 +30,10 @@ class Annotations {
     }
   }
 
-  void Freeing(Range block, const StreamState* allocated_on, const Disposal& disposal) const {
-    if (IsVisible(allocated_on) &&
-        (disposal.stream == nullptr || IsVisible(disposal.stream->state)) &&
-        std::all_of(disposal.after.begin(), disposal.after.end(),
-                    [](const Point& point) { return IsVisible(*point.timeline); })) {
+  void Freeing(Range block, const Points& after) const {
+    if (!block.empty() && std::all_of(after.begin(), after.end(), [](const Point& point) {
+          return IsVisible(*point.timeline);
+        })) {
       checker_->Forbid(ToPointer(block.begin), block.size());
     }
   }

@@ -26,9 +26,20 @@ Arena::Arena(Backend& backend, const Options& options)
           [this](Range memory) { annotations_.Acquired(memory); },
           [this](Range memory) {
             annotations_.Releasing(memory);
-            (void)OwnerMap::Set(memory.Granules(), nullptr);
+            Disown(memory.Granules());
           }),
       limit_(options.limit) {}
+
+// A reset frees slabs behind the arena's back, and another may have their addresses by now.
+void Arena::Disown(Range memory) {
+  if (!backend_.WasReset()) return (void)OwnerMap::Set(memory, nullptr);
+  for (Address granule = memory.begin; granule < memory.end; granule += kGranule) {
+    const Lane* lane = OwnerMap::Find(granule);
+    if (lane != nullptr && (lane->arena() == this || lane->arena() == nullptr)) {
+      (void)OwnerMap::Set({granule, granule + kGranule}, nullptr);
+    }
+  }
+}
 
 Block Arena::Locate(Address address) {
   Lane* lane = OwnerMap::Find(address);
@@ -45,6 +56,12 @@ Result<void*> Arena::AllocateQuickly(StreamState* stream, std::size_t bytes) {
   return ToPointer(lane != nullptr ? lane->Allocate(this, stream, bytes) : 0);
 }
 
+void* Arena::AllocateWithoutGrowing(const Request& request) {
+  if (const Address block = PlaceInLane(request)) return Announce(block, request);
+  const Result<Address> block = PlaceWithoutGrowing(request);
+  return block ? Announce(*block, request) : nullptr;
+}
+
 void* Arena::Announce(Address block, const Request& request) {
   if (block != 0) {
     annotations_.Allocated({block, block + request.bytes}, rounding_.Footprint(request.bytes),
@@ -54,22 +71,28 @@ void* Arena::Announce(Address block, const Request& request) {
 }
 
 Result<void> Arena::Free(Address block, Disposal& disposal) {
-  std::optional<Point> freed_on;
-  if (disposal.stream != nullptr) {
-    USMM_ASSIGN(freed_on, disposal.stream->Mark());
-  }
+  USMM_TRY(disposal.MarkStream());
   Lane* lane = OwnerMap::Find(block);
   if (lane == nullptr) return LostRace();
-  if (annotations_.active())
-    annotations_.Freeing(lane->Locate(block).range, lane->stream(), disposal);
-  if (!lane->Free(block, disposal, std::move(freed_on))) return LostRace();
-  return {};
+  if (annotations_.active()) annotations_.Freeing(lane->Locate(block).range, disposal.after);
+  return lane->Free(block, disposal.after, disposal.parked) ? Result<void>() : LostRace();
 }
 
-Result<void> Arena::AddUse(Address block, std::shared_ptr<StreamState> stream) {
+Result<void> Arena::Annotate(Address block, NotesChange change) {
   Lane* lane = OwnerMap::Find(block);
-  if (lane == nullptr || !lane->AddUse(block, std::move(stream))) return LostRace();
-  return {};
+  return lane != nullptr && lane->Annotate(block, change) ? Result<void>() : LostRace();
+}
+
+bool Arena::Park(Address block) {
+  Lane* lane = OwnerMap::Find(block);
+  return lane != nullptr && lane->Park(block);
+}
+
+std::vector<Block> Arena::List(Listing which) {
+  std::vector<Block> blocks;
+  const Lock lock(heap_mutex_);
+  for (const Row& row : lanes_.rows()) row.lane->List(which, blocks);
+  return blocks;
 }
 
 Points Arena::Awaited() {
@@ -81,7 +104,7 @@ Points Arena::Awaited() {
 }
 
 // Other lanes collect when they miss. This one would place blocks badly until then.
-void Arena::OnDeviceIdle() {
+void Arena::CollectPlainFrees(bool /*device_is_idle*/) {
   if (Lane* lane = lanes_.Find(nullptr)) lane->Collect();
 }
 
@@ -100,9 +123,9 @@ Result<std::size_t> Arena::Trim(std::size_t bytes_to_keep, bool may_wait) {
   return heap_.Release(heap_.reserved_bytes() - bytes_to_keep, may_wait);
 }
 
-bool Arena::release_would_wait() {
+Allocator::ReleaseNeeds Arena::release_needs() {
   const Lock lock(heap_mutex_);
-  return heap_.release_would_wait();
+  return heap_.release_would_wait() ? ReleaseNeeds::kIdleDevice : ReleaseNeeds::kNothing;
 }
 
 void Arena::Close() {

@@ -13,6 +13,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <vector>
 
 #include "lib/arena/annotations.h"
 #include "lib/arena/lane_table.h"
@@ -46,15 +47,18 @@ class Arena final : public Allocator {
 
   Result<void*> Allocate(const Request& request) override;
   Result<void*> AllocateQuickly(StreamState* stream, std::size_t bytes) override;
+  void* AllocateWithoutGrowing(const Request& request) override;
   void* AllocateBehindPending(const Request& request) override;
   Result<void> Free(Address block, Disposal& disposal) override;
-  Result<void> AddUse(Address block, std::shared_ptr<StreamState> stream) override;
+  Result<void> Annotate(Address block, NotesChange change) override;
+  bool Park(Address block) override;
+  std::vector<Block> List(Listing which) override;
 
   Points Awaited() override;
-  void OnDeviceIdle() override;
+  void CollectPlainFrees(bool device_is_idle) override;
   Result<void> Reserve(std::size_t bytes) override;
   Result<std::size_t> Trim(std::size_t bytes_to_keep, bool may_wait) override;
-  bool release_would_wait() override;
+  ReleaseNeeds release_needs() override;
   void Close() override;
 
   bool SetLimit(std::size_t bytes) override;
@@ -71,6 +75,10 @@ class Arena final : public Allocator {
   using Row = LaneTable::Row;
 
   Result<Address> Place(const Request& request);
+  // These two return 0 if nothing fits.
+  Address PlaceInLane(const Request& request);
+  Result<Address> PlaceWithoutGrowing(const Request& request);
+  void Disown(Range memory);
   void* Announce(Address block, const Request& request);
 
   // All of these need heap_mutex_. Those that return an address return 0 if nothing fits.

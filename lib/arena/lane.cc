@@ -1,8 +1,11 @@
 #include "lib/arena/lane.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "lib/base/at_load.h"
+#include "lib/base/host_heap.h"
 #include "lib/base/mutex.h"
 
 namespace usmm::internal {
@@ -17,7 +20,10 @@ class LaneStore {
 
   Lane& Take() {
     const Lock lock(mutex_);
-    if (spare_.empty()) spare_.push_back(all_.emplace_back(std::make_unique<Lane>()).get());
+    if (spare_.empty()) {
+      ReserveFor(spare_, all_.size() + 1);  // So that Put cannot fail.
+      spare_.push_back(all_.emplace_back(std::make_unique<Lane>()).get());
+    }
     Lane& lane = *spare_.back();
     spare_.pop_back();
     return lane;
@@ -48,8 +54,10 @@ class LaneStore {
 
 Lane& Lane::Open(Options options) {
   Lane& lane = LaneStore::Get().Take();
+  absl::Cleanup put_back = [&] { LaneStore::Get().Put(lane); };
   const Guard guard(lane.lock_);
   lane.blocks_.emplace(options.rounding);
+  std::move(put_back).Cancel();
   lane.account_.Open(*options.ledger);
   lane.arena_ = options.arena;
   lane.stream_ = options.stream.get();
@@ -94,7 +102,9 @@ bool Lane::TryFreeOn(const StreamState& stream, Address block) {
   Blocks::Entry* entry = blocks_->FindPlain(block);
   if (entry == nullptr) return false;
   const bool waits = !(ordered_ && own);
-  if (waits) inbox_.Add(stream.timeline, block, entry->bytes);
+  if (waits && !IfHeapAllows([&] { inbox_.Add(stream.timeline, block, entry->bytes); })) {
+    return false;
+  }
   if (ordered_) NoteStreamWork();
   CountFree(entry->bytes);
   waits ? blocks_->Withhold(*entry) : blocks_->ReleasePlain(*entry);
@@ -111,65 +121,101 @@ Address Lane::Allocate(const Allocator* arena, const StreamState* stream, std::s
 Address Lane::Allocate(const Allocator* arena, const Request& request, const Extent* loan) {
   const Guard guard(lock_);
   if (!Serves(arena, request.stream_state())) return 0;
-  if (loan != nullptr) AddExtent(*loan);
+  if (loan != nullptr) {
+    blocks_->PrepareForAdd();
+    AddExtent(*loan);
+  }
   Address block = request.alignment <= blocks_->unit() ? blocks_->Allocate(request.bytes) : 0;
   if (block == 0) block = blocks_->AllocateThoroughly(request.bytes, request.alignment);
   if (block != 0) CountAllocation(request.bytes);
   return block;
 }
 
-bool Lane::Free(Address block, Disposal& disposal, std::optional<Point> freed_on) {
-  Uses uses;
-  const Guard guard(lock_);
-  if (!blocks_) return false;
+Blocks::Entry* Lane::FindStart(Address block, bool parked) {
+  if (!blocks_) return nullptr;
   Blocks::Entry& entry = blocks_->Find(block);
-  if (entry.key == 0 || (entry.key & Blocks::kFreed) != 0) return false;
+  const Address state = entry.key & (Blocks::kFreed | Blocks::kParked);
+  const bool found = entry.key != 0 && state == (parked ? Blocks::kFreed | Blocks::kParked : 0);
+  return found ? &entry : nullptr;
+}
 
-  // An ordered lane accounts for its own stream when its memory is recalled. Any other has to wait
-  // for that stream now.
-  const bool on_own_stream = freed_on && freed_on->timeline.get() == timeline_;
-  if (freed_on && !(ordered_ && on_own_stream)) disposal.after.push_back(*std::move(freed_on));
+bool Lane::Free(Address block, Points& after, bool parked) {
+  SharedNotes notes;
+  const Guard guard(lock_);
+  Blocks::Entry* entry = FindStart(block, parked);
+  if (entry == nullptr) return false;
+
+  // An ordered lane waits for its own stream only when its memory is recalled.
   if (ordered_) {
     NoteStreamWork();
-  } else if (timeline_ != nullptr && !on_own_stream && !disposal.idle) {
-    disposal.after.push_back(Now(shared_stream_->timeline));
+    const auto is_own = [&](const Point& point) { return point.timeline.get() == timeline_; };
+    after.erase(std::remove_if(after.begin(), after.end(), is_own), after.end());
   }
-
-  const std::size_t bytes = blocks_->SizeOf(entry);
-  const bool waits = !AllPassed(disposal.after);
-  if (waits) inbox_.Add(disposal.after, block, bytes);
-  if ((entry.key & Blocks::kMarked) != 0) uses = std::move(uses_.extract(block).mapped());
-  entry.key &= ~Blocks::kMarked;
-  CountFree(bytes);
-  waits ? blocks_->Withhold(entry) : blocks_->Release(entry);
+  const std::size_t bytes = blocks_->SizeOf(*entry);
+  const bool waits = !AllPassed(after);
+  if (waits) inbox_.Add(after, block, bytes);
+  if ((entry->key & Blocks::kNoted) != 0) notes = std::move(notes_.extract(block).mapped());
+  entry->key &= ~(Blocks::kNoted | Blocks::kParked);
+  if (parked) {
+    parked_bytes_ -= bytes;
+    frees_at_recall_ = kChanged;
+  } else {
+    CountFree(bytes);
+  }
+  waits ? blocks_->Withhold(*entry) : blocks_->Release(*entry);
   return true;
 }
 
-bool Lane::AddUse(Address block, std::shared_ptr<StreamState> stream) {
+bool Lane::Annotate(Address block, NotesChange change) {
   const Guard guard(lock_);
-  Blocks::Entry* entry = blocks_ ? blocks_->FindLive(block) : nullptr;
+  Blocks::Entry* entry = FindStart(block, /*parked=*/false);
   if (entry == nullptr) return false;
-  AddOnce(uses_[entry->address()], std::move(stream));
-  entry->key |= Blocks::kMarked;
+  const bool noted = (entry->key & Blocks::kNoted) != 0;
+  notes_.insert_or_assign(block, Changed(noted ? notes_.at(block) : nullptr, change));
+  entry->key |= Blocks::kNoted;
   return true;
+}
+
+bool Lane::Park(Address block) {
+  const Guard guard(lock_);
+  Blocks::Entry* entry = FindStart(block, /*parked=*/false);
+  if (entry == nullptr) return false;
+  const std::size_t bytes = blocks_->SizeOf(*entry);
+  entry->key |= Blocks::kFreed | Blocks::kParked;
+  parked_bytes_ += bytes;
+  CountFree(bytes);
+  return true;
+}
+
+void Lane::List(Allocator::Listing which, std::vector<Block>& blocks) {
+  const bool parked = which == Allocator::Listing::kParked;
+  const Guard guard(lock_);
+  if (parked && parked_bytes_ == 0) return;
+  for (const Blocks::Entry& entry : blocks_->entries()) {
+    if (entry.key != 0 && FindStart(entry.address(), parked) != nullptr) {
+      blocks.push_back(Describe(entry));
+    }
+  }
+}
+
+Block Lane::Describe(const Blocks::Entry& entry) const {
+  const Address begin = entry.address();
+  return {Block::State::kLive,
+          {begin, begin + blocks_->SizeOf(entry)},
+          arena_.get()->pool(),
+          shared_stream_,
+          (entry.key & Blocks::kNoted) != 0 ? notes_.at(begin) : nullptr};
 }
 
 Block Lane::Locate(Address address) {
-  Block block;
   const Guard guard(lock_);
   const Blocks::Entry* entry = blocks_ ? blocks_->FindLive(address) : nullptr;
-  block.state = entry != nullptr ? Block::State::kLive : Block::State::kFreed;
-  if (entry == nullptr) return block;
-  block.range = {entry->address(), entry->address() + blocks_->SizeOf(*entry)};
-  block.pool = arena_.get()->pool();
-  if (shared_stream_ != nullptr) block.capture = shared_stream_->capture;
-  if ((entry->key & Blocks::kMarked) != 0) block.uses = uses_.at(entry->address());
-  return block;
+  return entry != nullptr ? Describe(*entry) : Block{Block::State::kFreed};
 }
 
 template <typename Predicate>
 bool Lane::ReleasePending(const Predicate& is_safe) {
-  std::vector<Deferred<Address>::Batch> batches;
+  Deferred<Address>::Batches batches;
   const Guard guard(lock_);
   batches = inbox_.Take(is_safe);
   for (const auto& batch : batches) {
@@ -180,7 +226,7 @@ bool Lane::ReleasePending(const Predicate& is_safe) {
 }
 
 bool Lane::Collect() {
-  if (pending_bytes() == 0) return false;
+  if (inbox_.bytes() == 0) return false;
   Points awaited;
   ListAwaited(awaited);
   Poll(awaited);
@@ -188,7 +234,7 @@ bool Lane::Collect() {
 }
 
 void Lane::ListAwaited(Points& awaited) {
-  if (pending_bytes() == 0) return;
+  if (inbox_.bytes() == 0) return;
   const Guard guard(lock_);
   inbox_.ListAwaited(awaited);
 }
@@ -220,18 +266,18 @@ void Lane::AddExtent(const Extent& extent) {
   frees_at_recall_ = kChanged;
 }
 
-Lane::Recalled Lane::Recall(std::size_t bytes) {
-  Recalled recalled;
+void Lane::Recall(std::size_t bytes, Deferred<Range>::Batch& recalled) {
+  recalled.items.reserve(1);
   const Guard guard(lock_);
   if (bytes == 0) {
-    recalled.ranges = blocks_->RemoveFreeGranules();
+    recalled.items = blocks_->RemoveFreeGranules();
     frees_at_recall_ = frees_.get();
   } else if (const Range piece = blocks_->RemoveFreeGranules(bytes); !piece.empty()) {
-    recalled.ranges = {piece};
+    recalled.items.push_back(piece);
   }
   if (ordered_) recalled.after.push_back({shared_stream_->timeline, last_free_});
+  recalled.bytes = held_bytes_ - blocks_->held_bytes();
   held_bytes_ = blocks_->held_bytes();
-  return recalled;
 }
 
 void Lane::DrainCacheFor(std::size_t bytes) {

@@ -13,9 +13,9 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "lib/arena/live_ledger.h"
 #include "lib/base/biased_lock.h"
 #include "lib/placement/blocks.h"
@@ -35,14 +35,8 @@ class alignas(64) Lane {
     Rounding rounding;
   };
 
-  // Free granules that have left the lane, and may still be in use until `after` has passed.
-  struct Recalled {
-    std::vector<Range> ranges;
-    Points after;
-  };
-
   static Lane& Open(Options options);
-  // For a lane with no blocks. What it still holds is forgotten.
+  // For a lane with no blocks. What it still holds is forgotten. It never throws.
   void Recycle();
 
   // The hits. They call nothing, and do nothing unless the lane is the expected one, this thread is
@@ -51,7 +45,7 @@ class alignas(64) Lane {
   bool FreesQuicklyOn(const StreamState* stream) const { return quick_stream_ == stream; }
   bool TryFree(const StreamState* stream, Address block);
   // For any thread: a free that involves one stream, which records its own fences and is not
-  // capturing. It too does nothing in other cases.
+  // capturing. It too does nothing in other cases, and never throws.
   bool TryFreeOn(const StreamState& stream, Address block);
   void StopQuickFrees();
 
@@ -60,11 +54,14 @@ class alignas(64) Lane {
   }
   // With the default alignment, in constant time.
   Address Allocate(const Allocator* arena, const StreamState* stream, std::size_t bytes);
-  // 0 only if nothing fits, even after adding `loan`, which must be idle.
+  // 0 only if nothing fits, even after adding `loan`, which must be idle. If it throws, it has not
+  // taken the loan.
   Address Allocate(const Allocator* arena, const Request& request, const Extent* loan = nullptr);
-  // `freed_on` is the end of the work on the disposal's stream, if it has one.
-  bool Free(Address block, Disposal& disposal, std::optional<Point> freed_on);
-  bool AddUse(Address block, std::shared_ptr<StreamState> stream);
+  // As in Allocator. `after` is all that the block waits for, and may be shortened.
+  bool Free(Address block, Points& after, bool parked);
+  bool Annotate(Address block, NotesChange change);
+  bool Park(Address block);
+  void List(Allocator::Listing which, std::vector<Block>& blocks);
   Block Locate(Address address);
 
   // Frees the blocks of the inbox whose work has finished, and says whether there were any.
@@ -77,18 +74,20 @@ class alignas(64) Lane {
 
   // Adds memory that is safe in the order of the lane's stream as of now.
   void AddOrdered(const Extent& extent);
-  // Takes one range of `bytes` if there is one, or with 0, every free granule.
-  Recalled Recall(std::size_t bytes);
+  // Moves one range of `bytes` into an empty batch if there is one, or with 0, every free granule.
+  // They may still be in use until the batch's points have passed.
+  void Recall(std::size_t bytes, Deferred<Range>::Batch& recalled);
   void DrainCacheFor(std::size_t bytes);
   Range tail();
   std::size_t LargestFree();
 
   // These take no lock.
+  const Allocator* arena() const { return arena_; }
   const StreamState* stream() const { return stream_; }
   bool ordered() const { return ordered_; }
   std::size_t held_bytes() const { return held_bytes_; }
   std::size_t live_bytes() const { return account_.live(); }
-  std::size_t pending_bytes() const { return inbox_.bytes(); }
+  std::size_t pending_bytes() const { return inbox_.bytes() + parked_bytes_; }
   std::uint64_t allocations() const { return allocations_; }
   std::size_t live_blocks() const { return SaturatingSub(allocations_, frees_); }
   // Whether Recall might return something.
@@ -107,6 +106,9 @@ class alignas(64) Lane {
     account_.Subtract(bytes);
   }
   void NoteStreamWork() { last_free_ = timeline_->now(); }
+  // The entry of the block that starts there, if it is live, or else if it is parked.
+  Blocks::Entry* FindStart(Address block, bool parked);
+  Block Describe(const Blocks::Entry& entry) const;
   void AddExtent(const Extent& extent);
   template <typename Predicate>
   bool ReleasePending(const Predicate& is_safe);
@@ -130,7 +132,8 @@ class alignas(64) Lane {
   Relaxed<std::uint64_t> frees_at_recall_;
   std::shared_ptr<StreamState> shared_stream_;
   Deferred<Address> inbox_;
-  absl::flat_hash_map<Address, Uses> uses_;  // Of the blocks marked Blocks::kMarked.
+  Relaxed<std::size_t> parked_bytes_;
+  std::unordered_map<Address, SharedNotes> notes_;  // Of the blocks marked Blocks::kNoted.
 };
 
 inline Address Lane::TryAllocate(const Allocator* arena, const StreamState* stream,

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
+#include "lib/base/host_heap.h"
+
 namespace usmm::internal {
 namespace {
 
@@ -42,26 +45,29 @@ LaneTable::Row& LaneTable::Open(StreamState* stream) {
   options.ordered &= stream != nullptr && stream->in_order();
   if (stream != nullptr) options.stream = stream->shared_from_this();
   Lane& lane = Lane::Open(std::move(options));
-  SetHint(stream, &lane);
+  absl::Cleanup recycle = [&] { lane.Recycle(); };
 
   const Lock lock(mutex_);
-  rows_.push_back({&lane});
-  row_of_[stream] = rows_.size() - 1;
-  return rows_.back();
+  ReserveFor(rows_, rows_.size() + 1);
+  row_of_[stream] = rows_.size();
+  std::move(recycle).Cancel();
+  SetHint(stream, &lane);
+  return rows_.emplace_back(Row{&lane});
 }
 
 void LaneTable::RemoveIf(absl::FunctionRef<bool(const Lane&)> is_spent) {
   std::vector<Lane*> spent;
+  spent.reserve(rows_.size());
   {
     const Lock lock(mutex_);
     std::erase_if(rows_, [&](const Row& row) {
       if (!is_spent(*row.lane)) return false;
       past_allocations_ += row.lane->allocations();
+      row_of_.erase(row.lane->stream());
       spent.push_back(row.lane);
       return true;
     });
     if (spent.empty()) return;
-    row_of_.clear();
     for (std::size_t i = 0; i < rows_.size(); ++i) row_of_[rows_[i].lane->stream()] = i;
   }
   for (Lane* lane : spent) lane->Recycle();

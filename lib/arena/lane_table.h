@@ -5,9 +5,9 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <unordered_map>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "lib/arena/lane.h"
 #include "lib/base/mutex.h"
@@ -56,7 +56,7 @@ class LaneTable {
 
   Mutex mutex_;
   std::vector<Row> rows_;
-  absl::flat_hash_map<const StreamState*, std::size_t> row_of_;
+  std::unordered_map<const StreamState*, std::size_t> row_of_;
   std::uint64_t past_allocations_ = 0;
 };
 

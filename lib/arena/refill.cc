@@ -4,6 +4,7 @@
 #include <mutex>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "lib/arena/arena.h"
 #include "lib/arena/owner_map.h"
 #include "lib/base/try.h"
@@ -55,18 +56,23 @@ bool IsSettled(const Result<Address>& block) {
 
 }  // namespace
 
+Address Arena::PlaceInLane(const Request& request) {
+  Lane* lane = lanes_.Find(request.stream_state());
+  if (lane == nullptr) return 0;
+  const Address block = lane->Allocate(this, request);
+  return block == 0 && lane->Collect() ? lane->Allocate(this, request) : block;
+}
+
+Result<Address> Arena::PlaceWithoutGrowing(const Request& request) {
+  const Lock lock(heap_mutex_);
+  return Refill(lanes_.Open(request.stream_state()), request);
+}
+
 Result<Address> Arena::Place(const Request& request) {
-  if (Lane* lane = lanes_.Find(request.stream_state())) {
-    Address block = lane->Allocate(this, request);
-    if (block == 0 && lane->Collect()) block = lane->Allocate(this, request);
-    if (block != 0) return block;
-  }
+  if (const Address block = PlaceInLane(request)) return block;
   std::unique_lock supply(supply_mutex_, std::try_to_lock);
   if (!supply) {
-    std::unique_lock lock(heap_mutex_);
-    Result<Address> block = Refill(lanes_.Open(request.stream_state()), request);
-    if (IsSettled(block)) return block;
-    lock.unlock();
+    if (Result<Address> block = PlaceWithoutGrowing(request); IsSettled(block)) return block;
     supply.lock();
   }
   const Lock lock(heap_mutex_);
@@ -83,7 +89,7 @@ Result<Address> Arena::Refill(Row& row, const Request& request) {
   // After running out, this stream's own memory is on its way to the heap, to be moved.
   if (lane.ordered() && first) {
     GiveRecalledTo(lane, [&](const Points& after) {
-      return after.front().timeline == lane.stream()->timeline;
+      return !after.empty() && after.front().timeline == lane.stream()->timeline;
     });
   }
   lane.DrainCacheFor(request.bytes);
@@ -118,14 +124,13 @@ Need Arena::NeedOf(Lane& lane, const Request& request) const {
 Result<Address> Arena::Borrow(Lane& lane, const Request& request) {
   const std::size_t wanted = LoanFor(lane);
   Address block = lane.Allocate(this, request);
-  while (block == 0) {
-    const std::optional<Extent> loan = heap_.Lend(NeedOf(lane, request), wanted);
-    if (!loan) break;
-    if (const Result<void> owned = OwnerMap::Set(loan->range, &lane); !owned) {
-      heap_.Return(loan->range);
-      return owned.error();
-    }
-    block = lane.Allocate(this, request, &*loan);
+  const auto take = [&](const Extent& loan) -> Result<void> {
+    USMM_TRY(OwnerMap::Set(loan.range, &lane));
+    block = lane.Allocate(this, request, &loan);
+    return {};
+  };
+  for (bool lent = true; block == 0 && lent;) {
+    USMM_ASSIGN(lent, heap_.Lend(NeedOf(lane, request), wanted, take));
   }
   return block;
 }
@@ -217,13 +222,18 @@ void* Arena::AllocateBehindPending(const Request& request) {
 }
 
 bool Arena::Recall(Row& row, std::size_t bytes) {
-  const Lane::Recalled recalled = row.lane->Recall(bytes);
-  if (recalled.ranges.empty()) return false;
+  Deferred<Range>::Batches one(1);
+  Deferred<Range>::Batch& batch = one.front();
+  row.lane->Recall(bytes, batch);
+  if (batch.items.empty()) return false;
   row.recalled = true;
-  Poll(recalled.after);
-  const bool idle = AllPassed(recalled.after);
-  for (const Range& range : recalled.ranges) {
-    idle ? heap_.Return(range) : recalled_.Add(recalled.after, range, range.size());
+  const absl::Cleanup keep_the_rest = [&] {
+    if (!batch.items.empty()) recalled_.Add(one);
+  };
+  Poll(batch.after);
+  for (; !batch.items.empty() && AllPassed(batch.after); batch.items.pop_back()) {
+    heap_.Return(batch.items.back());
+    batch.bytes -= batch.items.back().size();
   }
   return true;
 }
@@ -241,20 +251,20 @@ void Arena::CollectRecalled() {
   Points awaited;
   recalled_.ListAwaited(awaited);
   Poll(awaited);
-  for (const auto& batch : recalled_.Take(AllPassed)) {
-    for (const Range& range : batch.items) heap_.Return(range);
-  }
+  recalled_.Drain(AllPassed, [&](Range range) {
+    heap_.Return(range);
+    return range.size();
+  });
 }
 
 template <typename Predicate>
 void Arena::GiveRecalledTo(Lane& lane, const Predicate& is_safe) {
-  for (const auto& batch : recalled_.Take(is_safe)) {
-    for (const Range& range : batch.items) {
-      // The map has had entries for these granules, so setting them cannot fail.
-      (void)OwnerMap::Set(range, &lane);
-      lane.AddOrdered(heap_.ExtentOf(range));
-    }
-  }
+  recalled_.Drain(is_safe, [&](Range range) {
+    // The map has had entries for these granules, so setting them cannot fail.
+    (void)OwnerMap::Set(range, &lane);
+    lane.AddOrdered(heap_.ExtentOf(range));
+    return range.size();
+  });
 }
 
 // A lane that holds nothing can gain nothing without the heap mutex, so it is safe to recycle.

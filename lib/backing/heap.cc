@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "lib/base/try.h"
 
 namespace usmm::internal {
@@ -20,27 +21,30 @@ Heap::Heap(Backend& backend, const Options& options, Mutex& mutex,
   }
 }
 
-std::optional<Extent> Heap::Lend(const Need& need, std::size_t wanted) {
+Result<bool> Heap::Lend(const Need& need, std::size_t wanted,
+                        absl::FunctionRef<Result<void>(const Extent&)> borrower) {
   Range source = stock_.idle.Widen({need.tail.end, need.tail.end});
   source.begin = need.tail.end;
   Address block = AlignUp(need.tail.begin, need.alignment);
   if (source.empty() || block + need.bytes > source.end) {
     const std::optional<Range> fit =
         stock_.idle.BestFit(need.bytes, need.alignment, pages_ ? pages_->frontier() : 0);
-    if (!fit) return std::nullopt;
+    if (!fit) return false;
     block = AlignUp(fit->begin, need.alignment);
     source = {block, fit->end};
   }
   const Address end = AlignUp(std::max(block + need.bytes, source.begin + wanted), kGranule);
   const Range loan = {source.begin, std::min(source.end, end)};
-  stock_.idle.Erase(loan);
-  return ExtentOf(loan);
+  RangeSet::Node node = stock_.idle.Erase(loan);
+  absl::Cleanup undo = [&] { stock_.idle.Insert(loan, std::move(node)); };
+  USMM_TRY(borrower(ExtentOf(loan)));
+  std::move(undo).Cancel();
+  return true;
 }
 
 Result<void> Heap::Grow(const Need& need, std::size_t limit, bool tight) {
-  Result<void> grown = GrowEitherSupply(need, {reserved_bytes(), limit, tight});
-  Recount();
-  return grown;
+  const absl::Cleanup recount = [this] { Recount(); };
+  return GrowEitherSupply(need, {reserved_bytes(), limit, tight});
 }
 
 Result<void> Heap::GrowEitherSupply(const Need& need, const Allowance& allowance) {
@@ -56,22 +60,24 @@ Result<void> Heap::GrowEitherSupply(const Need& need, const Allowance& allowance
 
 Result<std::size_t> Heap::Release(std::size_t bytes, bool may_wait) {
   const std::size_t before = reserved_bytes();
-  Result<void> released = pages_ ? pages_->Release(bytes) : Result<void>();
-  Recount();
-  if (released && (may_wait || !free_waits_)) {
-    released = slabs_.Release(SaturatingSub(bytes, before - reserved_bytes()));
-    Recount();
+  const absl::Cleanup recount = [this] { Recount(); };
+  if (pages_) USMM_TRY(pages_->Release(bytes));
+  if (may_wait || !free_waits_) {
+    USMM_TRY(slabs_.Release(SaturatingSub(bytes, before - CountReserved())));
   }
-  USMM_TRY(released);
-  return before - reserved_bytes();
+  return before - CountReserved();
 }
 
 Result<void> Heap::SetPeerAccess(const std::shared_ptr<Backend>& peer, bool allowed) {
   return pages_ ? pages_->SetPeerAccess(peer, allowed) : Result<void>();
 }
 
+std::size_t Heap::CountReserved() const {
+  return slabs_.reserved_bytes() + (pages_ ? pages_->reserved_bytes() : 0);
+}
+
 void Heap::Recount() {
-  reserved_bytes_ = slabs_.reserved_bytes() + (pages_ ? pages_->reserved_bytes() : 0);
+  reserved_bytes_ = CountReserved();
   peak_reserved_bytes_ = std::max(peak_reserved_bytes(), reserved_bytes());
 }
 

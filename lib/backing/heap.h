@@ -11,6 +11,7 @@
 #include <memory>
 #include <optional>
 
+#include "absl/functional/function_ref.h"
 #include "lib/backing/pages.h"
 #include "lib/backing/slabs.h"
 #include "lib/backing/supply.h"
@@ -30,8 +31,10 @@ class Heap {
   Heap(Backend& backend, const Options& options, Mutex& mutex,
        std::function<void(Range)> on_acquire, std::function<void(Range)> on_release);
 
-  // Idle memory that meets the need, and up to `wanted` bytes in all if they lie beside it.
-  std::optional<Extent> Lend(const Need& need, std::size_t wanted);
+  // Offers `borrower` idle memory that meets the need, and up to `wanted` bytes in all if they lie
+  // beside it. False if there is none. If the borrower fails or throws, the memory stays.
+  Result<bool> Lend(const Need& need, std::size_t wanted,
+                    absl::FunctionRef<Result<void>(const Extent&)> borrower);
   void Return(Range range) { stock_.idle.Insert(range); }
   Extent ExtentOf(Range range) const { return stock_.idle.ExtentOf(range); }
 
@@ -44,7 +47,7 @@ class Heap {
 
   Result<void> SetPeerAccess(const std::shared_ptr<Backend>& peer, bool allowed);
   Range SlabAround(Address address) const { return slabs_.SlabAround(address); }
-  bool release_would_wait() const { return free_waits_ && slabs_.reserved_bytes() > 0; }
+  bool release_would_wait() const { return free_waits_ && slabs_.AnyIdle(); }
   std::size_t idle_bytes() const { return stock_.idle.bytes(); }
   std::size_t largest_idle() const { return stock_.idle.Largest(); }
 
@@ -54,6 +57,7 @@ class Heap {
 
  private:
   Result<void> GrowEitherSupply(const Need& need, const Allowance& allowance);
+  std::size_t CountReserved() const;
   void Recount();
 
   Stock stock_;

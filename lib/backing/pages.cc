@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <iterator>
+#include <utility>
 
+#include "lib/base/host_heap.h"
 #include "lib/base/try.h"
 
 namespace usmm::internal {
@@ -60,20 +62,31 @@ Result<void> Pages::Grow(const Need& need, const Allowance& allowance) {
                  round_end >= plan->end ? round_end : plan->begin + AlignDown(step, granularity_));
   }
 
-  for (Address begin = plan->begin; begin < plan->end; begin += page_size) {
-    Result<void> mapped = MapPage({begin, std::min(begin + page_size, plan->end)});
-    if (mapped) continue;
-    if (begin > plan->begin) stock_.idle.Insert({plan->begin, begin});
-    // A page that will not unmap stays in the stock, where a later trim finds it.
-    for (Address undo = plan->begin; undo < begin; undo += page_size) (void)UnmapPage(undo);
-    mapped_since_look_ = kUnlimited;
-    return mapped;
-  }
+  USMM_TRY(MapPages(*plan, page_size));
   if (need.bytes < kSmallestStep && !allowance.tight)
     mapper_.ExpectDenseUse(ToPointer(plan->begin), plan->size());
-  // All at once, so that no other thread takes the first pages while the last are mapped.
-  stock_.idle.Insert(*plan);
   mapped_since_look_ += plan->size();
+  return {};
+}
+
+Result<void> Pages::MapPages(Range range, std::size_t page_size) {
+  RangeSet::Node node = RangeSet::Node::New();
+  Range mapped = {range.begin, range.begin};
+  const absl::Cleanup finish = [&] {
+    // All at once, so that no other thread takes the first pages while the last are mapped.
+    if (!mapped.empty()) stock_.idle.Insert(mapped, std::move(node));
+    if (mapped == range) return;
+    mapped_since_look_ = kUnlimited;
+    // A page that will not unmap stays in the stock, where a later trim finds it.
+    IfHeapAllows([&] {
+      for (Address undo = mapped.begin; undo < mapped.end; undo += page_size) (void)UnmapPage(undo);
+    });
+  };
+  while (mapped != range) {
+    const Address end = std::min(mapped.end + page_size, range.end);
+    USMM_TRY(MapPage({mapped.end, end}));
+    mapped.end = end;
+  }
   return {};
 }
 
@@ -97,15 +110,19 @@ std::optional<Range> Pages::Plan(const Need& need) const {
 Result<void> Pages::ReserveAddresses(const Need& need) {
   const std::size_t least =
       AlignUp(need.bytes + SaturatingSub(need.alignment, granularity_), granularity_);
+  ReserveFor(reservations_, reservations_.size() + 1);
+  RangeSet::WallNodes idle_walls = RangeSet::NewWalls();
+  RangeSet::WallNodes unmapped_walls = RangeSet::NewWalls();
+  RangeSet::Node node = RangeSet::Node::New();
   for (std::size_t bytes = kAddressesPerByte * capacity_;; bytes /= 4) {
     bytes = std::max(least, AlignUp(bytes, granularity_));
     const Result<void*> base = mapper_.Reserve(bytes, std::max(granularity_, 2 * kMiB));
     if (base) {
       const Range reservation = {ToAddress(*base), ToAddress(*base) + bytes};
       reservations_.push_back(reservation);
-      stock_.idle.AddRegion(reservation);
-      unmapped_.AddRegion(reservation);
-      unmapped_.Insert(reservation);
+      stock_.idle.AddRegion(reservation, std::move(idle_walls));
+      unmapped_.AddRegion(reservation, std::move(unmapped_walls));
+      unmapped_.Insert(reservation, std::move(node));
       return {};
     }
     if (bytes / 4 < std::max(least / 4 + 1, granularity_)) {
@@ -132,17 +149,22 @@ std::size_t Pages::ChoosePageSize(std::size_t bytes, const Allowance& allowance)
 
 Result<void> Pages::MapPage(Range range) {
   void* address = ToPointer(range.begin);
+  PageMap::node_type entry = NewNode<PageMap>();
+  RangeSet::Node node = RangeSet::Node::New();
   USMM_ASSIGN(const PageMapper::Page token,
               stock_.Unlocked([&] { return mapper_.Map(address, range.size()); }));
+  absl::Cleanup unmap = [&] {
+    IfHeapAllows([&] { (void)mapper_.Unmap(address, range.size(), token); });
+  };
   for (const std::shared_ptr<Backend>& peer : peers_) {
-    if (Result<void> opened = mapper_.SetPeerAccess(address, range.size(), *peer, true); !opened) {
-      (void)mapper_.Unmap(address, range.size(), token);
-      return opened;
-    }
+    USMM_TRY(mapper_.SetPeerAccess(address, range.size(), *peer, true));
   }
-  pages_[range.begin] = {range.end, token};
+  std::move(unmap).Cancel();
+  entry.key() = range.begin;
+  entry.mapped() = {range.end, token};
+  pages_.insert(std::move(entry));
   mapped_bytes_ += range.size();
-  unmapped_.Erase(range);
+  unmapped_.Erase(range, std::move(node));
   stock_.on_acquire(range);
   return {};
 }
@@ -152,11 +174,12 @@ Result<void> Pages::UnmapPage(Address begin) {
   const Range range = {begin, page->second.end};
   if (stock_.idle.Around(begin).end < range.end)
     return {};  // Lent out during an earlier unmapping.
+  RangeSet::Node node = RangeSet::Node::New();
   USMM_TRY(stock_.Release(
       range, [&] { return mapper_.Unmap(ToPointer(begin), range.size(), page->second.token); }));
   pages_.erase(page);
   mapped_bytes_ -= range.size();
-  unmapped_.Insert(range);
+  unmapped_.Insert(range, std::move(node));
   return {};
 }
 
@@ -177,6 +200,7 @@ Result<void> Pages::Release(std::size_t bytes) {
 }
 
 Result<void> Pages::SetPeerAccess(const std::shared_ptr<Backend>& peer, bool allowed) {
+  ReserveFor(peers_, peers_.size() + 1);
   for (const auto& [begin, page] : pages_) {
     USMM_TRY(mapper_.SetPeerAccess(ToPointer(begin), page.end - begin, *peer, allowed));
   }

@@ -6,11 +6,11 @@
 #define USMM_LIB_BACKING_PAGES_H_
 
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
 
-#include "absl/container/btree_map.h"
 #include "lib/backing/supply.h"
 
 namespace usmm::internal {
@@ -39,12 +39,14 @@ class Pages final : public Supply {
     Address end = 0;
     PageMapper::Page token = 0;
   };
-  using PageMap = absl::btree_map<Address, Page>;
+  using PageMap = std::map<Address, Page>;
 
   // The fewest unmapped addresses that, with idle memory beside them, would meet the need.
   std::optional<Range> Plan(const Need& need) const;
   Result<void> ReserveAddresses(const Need& need);
   std::size_t ChoosePageSize(std::size_t bytes, const Allowance& allowance);
+  // Maps all of `range` and adds it to the stock, or failing that, unmaps what it can again.
+  Result<void> MapPages(Range range, std::size_t page_size);
   Result<void> MapPage(Range range);
   Result<void> UnmapPage(Address begin);
 

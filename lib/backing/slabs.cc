@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <iterator>
+#include <utility>
 
+#include "lib/base/host_heap.h"
 #include "lib/base/try.h"
 
 namespace usmm::internal {
@@ -24,15 +26,20 @@ Result<void> Slabs::Grow(const Need& need, const Allowance& allowance) {
                                 : std::min(AlignUp(std::max(least, step), kSmallestSlab),
                                            AlignDown(allowance.room(), kGranule));
 
+  SlabMap::node_type entry = NewNode<SlabMap>();
+  RangeSet::WallNodes walls = RangeSet::NewWalls();
+  RangeSet::Node node = RangeSet::Node::New();
   USMM_ASSIGN(void* base, stock_.Unlocked([&] { return memory_.Allocate(bytes); }));
   const Range slab = {ToAddress(base), ToAddress(base) + bytes};
   const Range usable = slab.Granules();
-  slabs_[slab.begin] = slab.end;
+  entry.key() = slab.begin;
+  entry.mapped() = slab.end;
+  slabs_.insert(std::move(entry));
   reserved_bytes_ += bytes;
   stock_.on_acquire(slab);
   if (!usable.empty()) {
-    stock_.idle.AddRegion(usable);
-    stock_.idle.Insert(usable);
+    stock_.idle.AddRegion(usable, std::move(walls));
+    stock_.idle.Insert(usable, std::move(node));
   }
   if (usable.Fits(need.bytes, need.alignment)) return {};
 
@@ -41,22 +48,35 @@ Result<void> Slabs::Grow(const Need& need, const Allowance& allowance) {
   return Grow(need, {allowance.reserved + bytes, allowance.limit, allowance.tight});
 }
 
+// A slab that will not go stays idle for the next time, and does not keep the others back.
 Result<void> Slabs::Release(std::size_t bytes) {
   const std::size_t goal = SaturatingSub(reserved_bytes_, bytes);
-  for (auto it = slabs_.begin(); it != slabs_.end() && reserved_bytes_ > goal;) {
-    const Range slab = {it->first, it->second};
-    const Range usable = slab.Granules();
-    if (!usable.empty() && stock_.idle.Around(usable.begin) != usable) {
-      ++it;
+  Result<void> outcome;
+  for (auto next = slabs_.begin(); next != slabs_.end() && reserved_bytes_ > goal;) {
+    const auto entry = next++;
+    const Range slab = {entry->first, entry->second};
+    if (!IsIdle(slab)) continue;
+    Result<void> released =
+        stock_.Release(slab, [&] { return memory_.Free(ToPointer(slab.begin), slab.size()); });
+    if (!released) {
+      outcome = std::move(released);
       continue;
     }
-    USMM_TRY(
-        stock_.Release(slab, [&] { return memory_.Free(ToPointer(slab.begin), slab.size()); }));
-    if (!usable.empty()) stock_.idle.RemoveRegion(usable);
+    if (!slab.Granules().empty()) stock_.idle.RemoveRegion(slab.Granules());
     reserved_bytes_ -= slab.size();
-    it = slabs_.erase(it);
+    slabs_.erase(entry);
   }
-  return {};
+  return outcome;
+}
+
+bool Slabs::IsIdle(Range slab) const {
+  const Range usable = slab.Granules();
+  return usable.empty() || stock_.idle.Around(usable.begin) == usable;
+}
+
+bool Slabs::AnyIdle() const {
+  return std::any_of(slabs_.begin(), slabs_.end(),
+                     [this](const auto& slab) { return IsIdle({slab.first, slab.second}); });
 }
 
 Range Slabs::SlabAround(Address address) const {

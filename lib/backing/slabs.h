@@ -4,8 +4,8 @@
 #define USMM_LIB_BACKING_SLABS_H_
 
 #include <cstddef>
+#include <map>
 
-#include "absl/container/btree_map.h"
 #include "lib/backing/plain_memory.h"
 #include "lib/backing/supply.h"
 
@@ -19,13 +19,18 @@ class Slabs final : public Supply {
   Result<void> Release(std::size_t bytes) override;
   std::size_t reserved_bytes() const override { return reserved_bytes_; }
 
+  bool AnyIdle() const;
   // The driver's allocation around an address of some slab.
   Range SlabAround(Address address) const;
 
  private:
+  using SlabMap = std::map<Address, Address>;  // Begin to end, as the driver gave them.
+
+  bool IsIdle(Range slab) const;
+
   PlainMemory memory_;
   Stock& stock_;
-  absl::btree_map<Address, Address> slabs_;  // Begin to end, as the driver gave them.
+  SlabMap slabs_;
   std::size_t reserved_bytes_ = 0;
   // Real drivers align large allocations to a granule, but do not promise to. Slabs are padded once
   // the driver has shown that it does not.

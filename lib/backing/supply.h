@@ -58,12 +58,15 @@ struct Stock {
   template <typename DriverCall>
   Result<void> Release(Range range, DriverCall give_back) {
     const Range usable = range.Granules();
+    RangeSet::Node node = RangeSet::Node::New();
     if (!usable.empty()) idle.Erase(usable);
+    absl::Cleanup keep = [&] {
+      on_acquire(range);
+      if (!usable.empty()) idle.Insert(usable, std::move(node));
+    };
     on_release(range);
     Result<void> given = Unlocked(give_back);
-    if (given) return given;
-    on_acquire(range);
-    if (!usable.empty()) idle.Insert(usable);
+    if (given) std::move(keep).Cancel();
     return given;
   }
 };
@@ -71,7 +74,7 @@ struct Stock {
 // Puts memory into a Stock and takes it out again. One call at a time, with the stock's mutex held.
 class Supply : public Interface {
  public:
-  // Adds idle memory so that the need can be met. A failure changes nothing.
+  // Adds idle memory so that the need can be met. What a failure cannot give back stays idle.
   virtual Result<void> Grow(const Need& need, const Allowance& allowance) = 0;
   // Gives idle memory back until `bytes` have gone or there is no more.
   virtual Result<void> Release(std::size_t bytes) = 0;

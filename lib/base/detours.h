@@ -18,6 +18,10 @@ enum class Detour : unsigned {
 
 inline constinit std::atomic<unsigned> g_detours{0};
 
+// How many forks lie between the program's start and this process. Only a fork's child changes it.
+inline constinit std::atomic<unsigned> g_forks{0};
+inline unsigned ForksSoFar() { return g_forks.load(std::memory_order_relaxed); }
+
 inline bool AnyDetour() { return g_detours.load(std::memory_order_relaxed) != 0; }
 inline bool IsSet(Detour detour) { return (g_detours & static_cast<unsigned>(detour)) != 0; }
 inline void Set(Detour detour) { g_detours |= static_cast<unsigned>(detour); }

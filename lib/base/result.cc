@@ -1,6 +1,10 @@
 #include "usmm/result.h"
 
+#include <array>
+#include <cstddef>
+
 #include "lib/base/at_load.h"
+#include "lib/base/try.h"
 
 namespace usmm {
 
@@ -57,7 +61,21 @@ const Error& NoError() {
   return none;
 }
 
+Result<void> TerseFailure(ErrorCode code) {
+  using Errors = std::array<std::shared_ptr<const Error>, static_cast<int>(ErrorCode::kIo) + 1>;
+  static const Errors& errors = *[] {
+    auto* made = new Errors;
+    for (std::size_t i = 0; i < made->size(); ++i) {
+      const auto each = static_cast<ErrorCode>(i);
+      (*made)[i] = std::make_shared<const Error>(each, ToString(each));
+    }
+    return made;
+  }();
+  return Result<void>(errors[static_cast<std::size_t>(code)]);
+}
+
 USMM_CREATE_AT_LOAD(NoError());
+USMM_CREATE_AT_LOAD(TerseFailure(ErrorCode::kIo));
 
 }  // namespace internal
 }  // namespace usmm

@@ -6,6 +6,13 @@
 
 #include "usmm/result.h"
 
+namespace usmm::internal {
+
+// An error with no message but the name of its code. It allocates nothing.
+Result<void> TerseFailure(ErrorCode code);
+
+}  // namespace usmm::internal
+
 // USMM_TRY(stream.Synchronize());
 #define USMM_TRY(expression)                                               \
   do {                                                                     \

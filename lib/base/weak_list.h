@@ -32,6 +32,7 @@ class WeakList {
   Held Living() {
     Held held;
     const Lock lock(mutex_);
+    held.reserve(objects_.size());
     for (const std::weak_ptr<T>& weak : objects_) {
       if (std::shared_ptr<T> strong = weak.lock()) held.push_back(std::move(strong));
     }

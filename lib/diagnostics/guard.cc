@@ -1,8 +1,11 @@
 #include "lib/diagnostics/guard.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
+#include "lib/base/host_heap.h"
 #include "lib/base/try.h"
 
 namespace usmm::internal {
@@ -25,8 +28,8 @@ Range Poisoned(Range block) {
 void AwaitBriefly(const Points& points) {
   const Clock::time_point deadline = Clock::now() + kPatience;
   for (const Point& point : points) {
-    if (point.timeline->source() == Timeline::Source::kGraph || !AwaitAny({point}, deadline))
-      return;
+    if (point.timeline->source() == Timeline::Source::kGraph) return;
+    if (const Result<bool> passed = AwaitAll({point}, deadline); !passed || !*passed) return;
   }
 }
 
@@ -48,53 +51,58 @@ Result<void*> Guard::Allocate(const Request& request) {
 
   const std::size_t front = std::max(kCanaryBytes, request.alignment);
   const std::size_t bytes = front + request.bytes + kCanaryBytes;
-  USMM_ASSIGN(void* base, inner_->Allocate({bytes, request.alignment, nullptr, request.attempt}));
+  BlockRegistry::Removed record = blocks_.Prepare(tally_);
+  USMM_ASSIGN(void* base, inner_->Allocate({bytes, request.alignment, nullptr, request.budget,
+                                            request.attempt}));
   const Range allocation = {ToAddress(base), ToAddress(base) + bytes};
   const Range block = {allocation.begin + front, allocation.end - kCanaryBytes};
-  if (const Result<void> marked = canaries_.Write({CanaryBefore(block), CanaryAfter(block)});
-      !marked) {
-    GiveBack(allocation);
-    return marked.error();
-  }
-  blocks_.Add(block, allocation, tally_, request.stream_state());
+  absl::Cleanup give_back = [&] { GiveBack(allocation); };
+  USMM_TRY(canaries_.Write({CanaryBefore(block), CanaryAfter(block)}));
+  std::move(give_back).Cancel();
+  blocks_.Add(std::move(record), block, allocation, request.stream_state());
   return ToPointer(block.begin);
 }
 
 Result<void> Guard::Free(Address block, Disposal& disposal) {
-  if (disposal.stream != nullptr) {
-    USMM_ASSIGN(Point freed_on, disposal.stream->Mark());
-    disposal.after.push_back(std::move(freed_on));
-  }
-  std::unique_ptr<BlockRegistry::Record> record = blocks_.Remove(block);
-  if (record == nullptr) return LostRace();
-  if (record->stream != nullptr && !disposal.idle) {
-    disposal.after.push_back(Now(record->stream->timeline));
-  }
-  const Freed freed = {record->block, record->allocation};
-  blocks_.Bury(std::move(record));
+  using State = BlockRegistry::State;
+  USMM_TRY(disposal.MarkStream());
+  if (!disposal.parked) AwaitBriefly(disposal.after);
 
-  AwaitBriefly(disposal.after);
   const Lock lock(mutex_);
-  unfinished_.Add(disposal.after, freed, freed.block.size());
-  QuarantineFinished();
-  return TakeFinding();
+  BlockRegistry::Removed removed =
+      blocks_.Remove(block, disposal.parked ? State::kParked : State::kLive);
+  if (removed.empty()) return LostRace();
+  {
+    const absl::Cleanup restore = [&] { blocks_.Restore(std::move(removed)); };
+    BlockRegistry::Record& record = removed.mapped();
+    unfinished_.Add(disposal.after, {record.block, record.allocation}, record.block.size());
+    record.state = State::kQuarantined;
+    record.stream = nullptr;
+    record.notes = nullptr;
+  }
+  // No caller hears of a parked block's free, so a finding waits for the next call.
+  Result<void> finding;
+  IfHeapAllows([&] {
+    QuarantineFinished();
+    if (!disposal.parked) finding = TakeFinding();
+  });
+  return finding;
 }
 
 void Guard::QuarantineFinished() {
   Points awaited;
   unfinished_.ListAwaited(awaited);
   Poll(awaited);
-  for (auto& batch : unfinished_.Take(AllPassed)) {
-    for (Freed& freed : batch.items) {
-      Inspect(freed, CanaryBefore(freed.block));
-      Inspect(freed, CanaryAfter(freed.block));
-      freed.poisoned = canaries_.Write({Poisoned(freed.block)}).ok();
-      quarantine_.push_back(freed);
-      quarantined_bytes_ += freed.allocation.size();
-      // The latest block stays whatever its size.
-      Evict(kQuarantineBlocks, kQuarantineBytes + freed.allocation.size());
-    }
-  }
+  unfinished_.Drain(AllPassed, [&](Freed freed) {
+    // The latest block stays whatever its size.
+    Evict(kQuarantineBlocks - 1, kQuarantineBytes);
+    Inspect(freed, CanaryBefore(freed.block));
+    Inspect(freed, CanaryAfter(freed.block));
+    freed.poisoned = canaries_.Write({Poisoned(freed.block)}).ok();
+    quarantine_.push_back(freed);
+    quarantined_bytes_ += freed.allocation.size();
+    return freed.block.size();
+  });
 }
 
 void Guard::Evict(std::size_t blocks, std::size_t bytes) {
@@ -102,7 +110,7 @@ void Guard::Evict(std::size_t blocks, std::size_t bytes) {
     const Freed& freed = quarantine_.front();
     if (freed.poisoned) Inspect(freed, Poisoned(freed.block));
     quarantined_bytes_ -= freed.allocation.size();
-    blocks_.Forget(freed.allocation);
+    blocks_.Remove(freed.block.begin, BlockRegistry::State::kQuarantined);
     GiveBack(freed.allocation);
   }
 }
@@ -123,14 +131,14 @@ void Guard::Inspect(const Freed& freed, Range marks) {
 
 Result<void> Guard::TakeFinding() {
   if (findings_.empty()) return {};
-  Error finding = std::move(findings_.front());
+  Result<void> finding = findings_.front();
   findings_.pop_front();
   return finding;
 }
 
-// An idle free involves no stream, and so cannot fail.
+// A free that waits for nothing needs neither the heap nor a stream, and so cannot fail.
 void Guard::GiveBack(Range allocation) {
-  Disposal idle = {nullptr, {}, /*idle=*/true};
+  Disposal idle;
   (void)inner_->Free(allocation.begin, idle);
 }
 
@@ -153,8 +161,8 @@ Result<std::size_t> Guard::Trim(std::size_t bytes_to_keep, bool may_wait) {
 
 PoolStats Guard::Stats() {
   PoolStats stats = inner_->Stats();
-  blocks_.CopyFigures(tally_, stats);
   stats.pending_bytes = unfinished_.bytes();
+  blocks_.CopyFigures(tally_, stats);
   return stats;
 }
 

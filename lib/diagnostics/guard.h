@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <deque>
 #include <memory>
-#include <utility>
+#include <vector>
 
 #include "lib/base/mutex.h"
 #include "lib/diagnostics/canaries.h"
@@ -24,15 +24,19 @@ class Guard final : public Allocator {
 
   Result<void*> Allocate(const Request& request) override;
   Result<void> Free(Address block, Disposal& disposal) override;
-  Result<void> AddUse(Address block, std::shared_ptr<StreamState> stream) override {
-    return blocks_.AddUse(block, std::move(stream));
+  Result<void> Annotate(Address block, NotesChange change) override {
+    return blocks_.Annotate(block, change);
   }
+  bool Park(Address block) override { return blocks_.Park(block); }
+  std::vector<Block> List(Listing which) override { return blocks_.List(tally_, which); }
 
   Points Awaited() override;
-  void OnDeviceIdle() override { inner_->OnDeviceIdle(); }
+  void CollectPlainFrees(bool device_is_idle) override {
+    inner_->CollectPlainFrees(device_is_idle);
+  }
   Result<void> Reserve(std::size_t bytes) override { return inner_->Reserve(bytes); }
   Result<std::size_t> Trim(std::size_t bytes_to_keep, bool may_wait) override;
-  bool release_would_wait() override { return inner_->release_would_wait(); }
+  ReleaseNeeds release_needs() override { return inner_->release_needs(); }
   void Close() override { inner_->Close(); }
 
   bool SetLimit(std::size_t bytes) override { return inner_->SetLimit(bytes); }

@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "absl/strings/str_format.h"
+#include "lib/base/host_heap.h"
 #include "usmm/text.h"
 
 namespace usmm::internal {
@@ -21,26 +22,35 @@ LeakList::Receiver LeakList::Printer(std::string pool_name) {
   };
 }
 
-void LeakList::Add(Leak block) {
+LeakList::Entry LeakList::Prepare(std::size_t bytes, std::string tag) {
+  Entry entry = NewNode<Live>();
+  entry.mapped() = {nullptr, bytes, std::move(tag)};
   const Lock lock(mutex_);
-  void* base = block.base;
-  live_[base] = std::move(block);
+  ReserveFor(report_, live_.size() + 1);
+  return entry;
 }
 
-void LeakList::Remove(void* block) {
+void LeakList::Add(Entry entry, void* block) {
+  if (entry.empty()) return;
+  entry.key() = entry.mapped().base = block;
   const Lock lock(mutex_);
-  live_.erase(block);
+  live_.insert(std::move(entry));
+}
+
+LeakList::Entry LeakList::Remove(void* block) {
+  const Lock lock(mutex_);
+  return live_.extract(block);
 }
 
 void LeakList::Report() {
-  std::vector<Leak> leaks;
-  {
+  IfHeapAllows([&] {
     const Lock lock(mutex_);
-    for (const auto& [base, leak] : live_) leaks.push_back(leak);
-  }
-  std::stable_sort(leaks.begin(), leaks.end(),
-                   [](const Leak& a, const Leak& b) { return a.size > b.size; });
-  if (!leaks.empty()) receiver_(leaks);
+    for (auto& [base, leak] : live_) report_.push_back(std::move(leak));
+  });
+  std::sort(report_.begin(), report_.end(), [](const Leak& a, const Leak& b) {
+    return a.size != b.size ? a.size > b.size : a.base < b.base;
+  });
+  if (!report_.empty()) IfHeapAllows([&] { receiver_(report_); });
 }
 
 }  // namespace usmm::internal

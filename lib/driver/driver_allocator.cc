@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
+#include "lib/base/host_heap.h"
 #include "lib/base/try.h"
 
 namespace usmm::internal {
@@ -22,53 +24,59 @@ DriverAllocator::DriverAllocator(DeviceStreams& device, std::unique_ptr<DriverSo
 Result<void*> DriverAllocator::Allocate(const Request& request) {
   Collect();
   if (!Charge(request.bytes)) return Error(ErrorCode::kOutOfMemory, "");
-  const Result<Range> allocation =
-      Obtain(request.bytes + (request.alignment - options_.alignment), request);
-  if (!allocation) {
-    charged_ -= request.bytes;
-    return allocation.error();
-  }
+  absl::Cleanup refund = [&] { charged_ -= request.bytes; };
+  BlockRegistry::Removed record = blocks_.Prepare(tally_);
+  USMM_ASSIGN(const Range allocation,
+              Obtain(request.bytes + (request.alignment - options_.alignment), request));
+  const Address block = AlignUp(allocation.begin, request.alignment);
+  blocks_.Add(std::move(record), {block, block + request.bytes}, allocation,
+              request.stream_state());
   NoteAllocation();
-  const Address block = AlignUp(allocation->begin, request.alignment);
-  blocks_.Add({block, block + request.bytes}, *allocation, tally_, request.stream_state());
+  std::move(refund).Cancel();
   return ToPointer(block);
 }
 
 Result<void*> DriverAllocator::AllocateQuickly(StreamState* stream, std::size_t bytes) {
   if (pool_ == nullptr || stream == nullptr || !IsOwnNativeStream(*stream) ||
-      deferred_.bytes() > 0 || !Charge(bytes)) {
+      deferred_.bytes() + tally_.parked_bytes > 0 || !Charge(bytes)) {
     return nullptr;
   }
-  Result<void*> block = pool_->Allocate(bytes, stream->native);
-  if (block) {
-    const Range range = {ToAddress(*block), ToAddress(*block) + bytes};
-    blocks_.Add(range, range, tally_, stream);
-    NoteAllocation();
-  } else {
-    charged_ -= bytes;
-  }
-  return block;
+  absl::Cleanup refund = [&] { charged_ -= bytes; };
+  BlockRegistry::Removed record = blocks_.Prepare(tally_);
+  USMM_ASSIGN(void* base, pool_->Allocate(bytes, stream->native));
+  const Range block = {ToAddress(base), ToAddress(base) + bytes};
+  blocks_.Add(std::move(record), block, block, stream);
+  NoteAllocation();
+  std::move(refund).Cancel();
+  return base;
 }
 
 // No reference to the pool is held: its charge for the block keeps it alive, and is dropped last.
-Result<bool> DriverAllocator::FreeQuickly(StreamState& stream, Address block) {
+bool DriverAllocator::FreeQuickly(StreamState& stream, Address block) {
   BlockRegistry& blocks = BlockRegistry::OfDriverStrategy();
-  if (!blocks.ever_used() || stream.type != StreamState::Type::kNative) return false;
-  const auto [range, allocation, tally] = blocks.RemoveQuickly(block, stream);
-  if (tally == nullptr) return false;
-  auto& owner = static_cast<DriverAllocator&>(*tally->allocator);
-  if (const Result<void> freed = owner.pool_->Free(ToPointer(allocation.begin), stream.native);
-      !freed) {
-    blocks.Restore(
-        std::make_unique<Record>(Record{range, allocation, tally, stream.shared_from_this(), {}}));
-    return freed.error();
+  if (!blocks.ever_used() || stream.type != StreamState::Type::kNative ||
+      !stream.TakesDriverCalls())
+    return false;
+  BlockRegistry::Removed removed = blocks.RemoveQuickly(block, stream);
+  if (removed.empty()) return false;
+  const Record& record = removed.mapped();
+  auto& owner = static_cast<DriverAllocator&>(*record.tally->allocator);
+  const std::size_t bytes = record.block.size();
+  bool freed = false;
+  IfHeapAllows(
+      [&] { freed = owner.pool_->Free(ToPointer(record.allocation.begin), stream.native).ok(); });
+  if (!freed) {
+    blocks.Restore(std::move(removed));
+    return false;
   }
-  owner.charged_ -= range.size();
+  blocks.Recycle(std::move(removed));
+  owner.charged_ -= bytes;
   return true;
 }
 
 bool DriverAllocator::IsOwnNativeStream(const StreamState& stream) const {
-  return stream.type == StreamState::Type::kNative && stream.used && &stream.device == &device_;
+  return stream.type == StreamState::Type::kNative && stream.used && &stream.device == &device_ &&
+         stream.TakesDriverCalls();
 }
 
 void DriverAllocator::NoteAllocation() {
@@ -102,7 +110,7 @@ Result<Range> DriverAllocator::Obtain(std::size_t bytes, const Request& request)
       return *reused;
     }
   }
-  return source_->Allocate(bytes);
+  return source_->Allocate(bytes, *request.budget);
 }
 
 std::optional<Range> DriverAllocator::ReuseInCapture(std::size_t bytes,
@@ -118,38 +126,39 @@ std::optional<Range> DriverAllocator::ReuseInCapture(std::size_t bytes,
 }
 
 Result<void> DriverAllocator::Free(Address block, Disposal& disposal) {
+  using State = BlockRegistry::State;
   // Out of the registry first: the driver may hand the address to another thread at once.
-  std::unique_ptr<Record> record = blocks_.Remove(block);
-  if (record == nullptr) return LostRace();
-  if (Result<void> disposed = Dispose(*record, disposal); !disposed) {
-    blocks_.Restore(std::move(record));
-    return disposed;
-  }
-  charged_ -= record->block.size();
-  Collect();
+  BlockRegistry::Removed removed =
+      blocks_.Remove(block, disposal.parked ? State::kParked : State::kLive);
+  if (removed.empty()) return LostRace();
+  absl::Cleanup restore = [&] { blocks_.Restore(std::move(removed)); };
+  USMM_TRY(Dispose(removed.mapped(), disposal));
+  std::move(restore).Cancel();
+  if (!disposal.parked) charged_ -= removed.mapped().block.size();
+  IfHeapAllows([this] { Collect(); });
   return {};
+}
+
+bool DriverAllocator::Park(Address block) {
+  const std::size_t bytes = blocks_.Locate(block).range.size();
+  if (!blocks_.Park(block)) return false;
+  charged_ -= bytes;
+  return true;
 }
 
 Result<void> DriverAllocator::Dispose(const Record& record, Disposal& disposal) {
   const ResolvedStream* stream = disposal.stream;
-  const bool same_stream = stream != nullptr && stream->state == record.stream.get();
-  // Even for an idle block, a vendor's pool must have finished allocating it.
-  if (record.stream != nullptr && !same_stream && (pool_ != nullptr || !disposal.idle)) {
-    disposal.after.push_back(Now(record.stream->timeline));
-  }
   const bool nothing_else = AllPassed(disposal.after);
   if (nothing_else && PoolOrders(stream)) {
     return pool_->Free(ToPointer(record.allocation.begin), stream->handle);
   }
-  if (stream != nullptr) {
-    USMM_ASSIGN(Point freed_on, stream->Mark());
-    disposal.after.insert(disposal.after.begin(), std::move(freed_on));
-  }
+  USMM_TRY(disposal.MarkStream());
   if (AllPassed(disposal.after)) {
     source_->Recycle(record.allocation);
     return {};
   }
-  const bool within_capture = same_stream && nothing_else && options_.kind == Kind::kDevice &&
+  const bool within_capture = nothing_else && options_.kind == Kind::kDevice && stream != nullptr &&
+                              stream->state == record.stream.get() &&
                               stream->state->type == StreamState::Type::kCapture;
   const Lock lock(mutex_);
   deferred_.Add(disposal.after, {record.allocation, within_capture}, record.allocation.size());
@@ -175,14 +184,17 @@ void DriverAllocator::Collect() {
 }
 
 // What cannot be freed now stays with the source, and the next trim reports why.
-void DriverAllocator::OnDeviceIdle() {
+void DriverAllocator::CollectPlainFrees(bool device_is_idle) {
   Collect();
-  if (source_->release_would_wait()) (void)source_->Trim(0, /*may_wait=*/true);
+  if (device_is_idle && release_needs() == ReleaseNeeds::kIdleDevice) {
+    (void)source_->Trim(0, /*may_wait=*/true);
+  }
 }
 
 Result<void> DriverAllocator::Reserve(std::size_t bytes) {
   if (pool_ == nullptr) return {};
-  USMM_ASSIGN(const Range allocation, source_->Allocate(bytes));
+  WaitBudget budget(PoolOptions().wait_limit);
+  USMM_ASSIGN(const Range allocation, source_->Allocate(bytes, budget));
   source_->Recycle(allocation);
   return {};
 }
@@ -213,8 +225,12 @@ Result<void> DriverAllocator::SetPeerAccess(const std::shared_ptr<Backend>& peer
 PoolStats DriverAllocator::Stats() {
   PoolStats stats;
   blocks_.CopyFigures(tally_, stats);
-  stats.pending_bytes = deferred_.bytes();
-  if (const Result<DriverPool::Usage> usage = source_->Usage()) {
+  stats.pending_bytes += deferred_.bytes();
+  std::optional<DriverPool::Usage> usage;
+  IfHeapAllows([&] {
+    if (const Result<DriverPool::Usage> counted = source_->Usage()) usage = *counted;
+  });
+  if (usage) {
     stats.reserved_bytes = usage->reserved_bytes;
     stats.peak_reserved_bytes = std::max(usage->peak_reserved_bytes, usage->reserved_bytes);
   } else {
@@ -231,7 +247,8 @@ Result<void> DriverAllocator::ResetPeaks() {
 }
 
 bool DriverAllocator::IsEmpty() {
-  return charged_ == 0 && deferred_.bytes() == 0 && source_->kept_bytes() == 0;
+  return charged_ == 0 && tally_.parked_bytes == 0 && deferred_.bytes() == 0 &&
+         source_->kept_bytes() == 0;
 }
 
 }  // namespace usmm::internal

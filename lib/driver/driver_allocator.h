@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "lib/base/mutex.h"
 #include "lib/driver/driver_source.h"
@@ -32,22 +33,24 @@ class DriverAllocator final : public Allocator {
                   const Options& options);
 
   // A shortcut, for every such pool of the process: frees a block on the stream that allocated it,
-  // which is not capturing. False if the block needs Free.
-  static Result<bool> FreeQuickly(StreamState& stream, Address block);
+  // which is not capturing. False if the block needs Free, which then meets any failure. It never
+  // throws.
+  static bool FreeQuickly(StreamState& stream, Address block);
 
   Result<void*> Allocate(const Request& request) override;
   Result<void*> AllocateQuickly(StreamState* stream, std::size_t bytes) override;
   Result<void> Free(Address block, Disposal& disposal) override;
-  Result<void> AddUse(Address block, std::shared_ptr<StreamState> stream) override {
-    return blocks_.AddUse(block, std::move(stream));
+  Result<void> Annotate(Address block, NotesChange change) override {
+    return blocks_.Annotate(block, change);
   }
+  bool Park(Address block) override;
+  std::vector<Block> List(Listing which) override { return blocks_.List(tally_, which); }
 
   Points Awaited() override;
-  void OnDeviceIdle() override;
+  void CollectPlainFrees(bool device_is_idle) override;
   Result<void> Reserve(std::size_t bytes) override;
   Result<std::size_t> Trim(std::size_t bytes_to_keep, bool may_wait) override;
-  // A vendor's pool gives back only the frees that the host has seen finish.
-  bool release_would_wait() override { return pool_ != nullptr || source_->release_would_wait(); }
+  ReleaseNeeds release_needs() override { return source_->release_needs(); }
 
   void Close() override { blocks_.StopQuickRemoval(tally_); }
 
@@ -61,6 +64,7 @@ class DriverAllocator final : public Allocator {
   bool IsEmpty() override;
 
   NativePool native() const override { return pool_ != nullptr ? pool_->native() : nullptr; }
+  bool allocates_on_stream() const override { return pool_ != nullptr; }
   Address PlainAllocationOf(Address block) override { return blocks_.AllocationOf(block).begin; }
 
  private:

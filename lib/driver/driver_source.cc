@@ -1,11 +1,14 @@
 #include "lib/driver/driver_source.h"
 
 #include <algorithm>
+#include <atomic>
 #include <optional>
+#include <set>
 #include <utility>
 #include <vector>
 
-#include "absl/container/btree_map.h"
+#include "absl/cleanup/cleanup.h"
+#include "lib/base/host_heap.h"
 #include "lib/base/mutex.h"
 #include "lib/base/relaxed.h"
 #include "lib/base/try.h"
@@ -13,46 +16,51 @@
 namespace usmm::internal {
 namespace {
 
-// Requests without a usable stream go to one of its own, which carries no other work.
+using ReleaseNeeds = Allocator::ReleaseNeeds;
+
+// Requests without a usable stream go to one of its own, which carries no other work. The vendor's
+// pool may still hold that stream up, by serving it a pending free of a busy one.
 class Pooled final : public DriverSource {
  public:
-  Pooled(Backend& backend, std::unique_ptr<DriverPool> pool, NativeStream service)
-      : streams_(backend.streams()),
+  Pooled(DeviceStreams& device, std::unique_ptr<DriverPool> pool, DeviceStreams::Handle service)
+      : device_(device),
         pool_(std::move(pool)),
-        service_(service),
-        mutex_(backend.survives_fork_and_exit()) {}
-  ~Pooled() override { streams_.Destroy(service_); }
+        mutex_(device.backend().survives_fork_and_exit()),
+        service_(std::move(service)) {
+    refused_.reserve(kRoomForRefusals);
+  }
 
   DriverPool* pool() const override { return pool_.get(); }
 
-  Result<Range> Allocate(std::size_t bytes) override {
-    USMM_ASSIGN(void* base, pool_->Allocate(bytes, service_));
+  Result<Range> Allocate(std::size_t bytes, WaitBudget& budget) override {
+    USMM_ASSIGN(const DeviceStreams::Handle service, FreshService());
+    USMM_ASSIGN(void* base, pool_->Allocate(bytes, service->native));
     const Range allocation = {ToAddress(base), ToAddress(base) + bytes};
-    if (const Result<void> ready = streams_.Synchronize(service_); !ready) {
-      Recycle(allocation);
-      return ready.error();
+    absl::Cleanup give_back = [&] { FreeOn(service, allocation); };
+    USMM_ASSIGN(const bool ready, Finish(*service, budget.Deadline()));
+    if (!ready) {
+      return Error(ErrorCode::kOutOfMemory, "its pool has only memory that work is still using");
     }
+    std::move(give_back).Cancel();
     return allocation;
   }
 
-  void Recycle(Range allocation) override {
-    if (pool_->Free(ToPointer(allocation.begin), service_)) return;
-    const Lock lock(mutex_);
-    refused_.push_back(allocation);
-    kept_bytes_ += allocation.size();
-  }
+  void Recycle(Range allocation) override { FreeOn(Service(), allocation); }
 
   Result<void> Trim(std::size_t bytes_to_keep, bool /*may_wait*/) override {
     for (const Lock lock(mutex_); !refused_.empty(); refused_.pop_back()) {
-      USMM_TRY(pool_->Free(ToPointer(refused_.back().begin), service_));
-      kept_bytes_ -= refused_.back().size();
+      const auto& [stream, allocation] = refused_.back();
+      USMM_TRY(pool_->Free(ToPointer(allocation.begin), stream->native));
+      kept_bytes_ -= allocation.size();
+      has_unseen_frees_ = true;
     }
     // The driver trims only the frees that it has seen finish.
-    USMM_TRY(streams_.Synchronize(service_));
+    if (!held_up_ && has_unseen_frees_.exchange(false)) USMM_TRY(Finish(*Service(), kNoWait));
     return pool_->Trim(bytes_to_keep);
   }
 
   std::size_t kept_bytes() const override { return kept_bytes_; }
+  ReleaseNeeds release_needs() const override { return ReleaseNeeds::kKnownWorkDone; }
   Result<DriverPool::Usage> Usage() override { return pool_->GetUsage(); }
   Result<void> ResetPeak() override {
     const Result<void> reset = pool_->ResetPeak();
@@ -60,11 +68,53 @@ class Pooled final : public DriverSource {
   }
 
  private:
-  Streams& streams_;
+  // For when the driver and the heap fail together. Past that, a block stays in the vendor's pool.
+  static constexpr std::size_t kRoomForRefusals = 16;
+  // Whatever the wait limit, the stream gets the time that the pool takes to map new memory.
+  static constexpr std::chrono::milliseconds kShortestWait{20};
+
+  DeviceStreams::Handle Service() {
+    const Lock lock(mutex_);
+    return service_;
+  }
+
+  // A stream that is held up would hold up every later request, so another takes its place.
+  Result<DeviceStreams::Handle> FreshService() {
+    if (!held_up_) return Service();
+    USMM_ASSIGN(DeviceStreams::Handle other, device_.Create());
+    const Lock lock(mutex_);
+    held_up_ = false;
+    service_.swap(other);
+    return service_;
+  }
+
+  Result<bool> Finish(StreamState& service, Clock::time_point deadline) {
+    Result<bool> finished =
+        AwaitAll({Now(service.timeline)}, std::max(deadline, Clock::now() + kShortestWait));
+    if (finished && !*finished) held_up_ = true;
+    return finished;
+  }
+
+  void FreeOn(const DeviceStreams::Handle& stream, Range allocation) {
+    bool freed = false;
+    IfHeapAllows([&] { freed = pool_->Free(ToPointer(allocation.begin), stream->native).ok(); });
+    has_unseen_frees_ = true;
+    if (freed) return;
+    const Lock lock(mutex_);
+    if (IfHeapAllows([&] { refused_.emplace_back(stream, allocation); })) {
+      kept_bytes_ += allocation.size();
+    }
+  }
+
+  DeviceStreams& device_;
   const std::unique_ptr<DriverPool> pool_;
-  NativeStream service_;
+  std::atomic<bool> held_up_ = false;
+  std::atomic<bool> has_unseen_frees_ = false;
+
   Mutex mutex_;
-  std::vector<Range> refused_;  // Frees that failed, to be tried again.
+  DeviceStreams::Handle service_;
+  // Frees that failed, to be tried again.
+  std::vector<std::pair<DeviceStreams::Handle, Range>> refused_;
   Relaxed<std::size_t> kept_bytes_;
 };
 
@@ -77,30 +127,44 @@ class Plain final : public DriverSource {
         free_waits_(backend.free_waits()),
         mutex_(backend.survives_fork_and_exit()) {}
 
-  Result<Range> Allocate(std::size_t bytes) override {
+  Result<Range> Allocate(std::size_t bytes, WaitBudget&) override {
     if (const std::optional<Range> kept = TakeKept(bytes, bytes + bytes / 4)) return *kept;
+    BySize::node_type node = NewNode<BySize>();
     USMM_ASSIGN(void* base, memory_.Allocate(bytes));
     const Lock lock(mutex_);
+    spare_nodes_.insert(spare_nodes_.end(), std::move(node));
     usage_.reserved_bytes += bytes;
     usage_.peak_reserved_bytes = std::max(usage_.peak_reserved_bytes, usage_.reserved_bytes);
     return Range{ToAddress(base), ToAddress(base) + bytes};
   }
 
   void Recycle(Range allocation) override {
-    free_waits_ ? Keep(allocation) : (void)FreeOrKeep(allocation);
+    if (free_waits_) return Keep(allocation);
+    IfHeapAllows([&] { (void)FreeOrKeep(allocation); });
   }
 
+  // One free may fail until another has succeeded, as when the system is out of mappings. So each
+  // kept allocation is tried, and tried again while others succeed.
   Result<void> Trim(std::size_t bytes_to_keep, bool may_wait) override {
-    while ((may_wait || !free_waits_) && Usage()->reserved_bytes > bytes_to_keep) {
-      const std::optional<Range> kept = TakeKept(0, kUnlimited);
-      if (!kept) break;
-      USMM_TRY(FreeOrKeep(*kept));
+    Result<void> failure;
+    for (std::size_t failures_in_a_row = 0; may_wait || !free_waits_;) {
+      std::unique_lock lock(mutex_);
+      if (usage_.reserved_bytes <= bytes_to_keep || kept_.empty()) return {};
+      if (failures_in_a_row >= kept_.size()) break;
+      auto next = kept_.upper_bound(last_tried_);
+      const Range allocation = Take(next != kept_.end() ? next : kept_.begin());
+      last_tried_ = {allocation.size(), allocation.begin};
+      lock.unlock();
+      failure = FreeOrKeep(allocation);
+      failures_in_a_row = failure ? 0 : failures_in_a_row + 1;
     }
-    return {};
+    return failure;
   }
 
   std::size_t kept_bytes() const override { return kept_bytes_; }
-  bool release_would_wait() const override { return free_waits_; }
+  ReleaseNeeds release_needs() const override {
+    return free_waits_ && kept_bytes_ > 0 ? ReleaseNeeds::kIdleDevice : ReleaseNeeds::kNothing;
+  }
 
   Result<DriverPool::Usage> Usage() override {
     const Lock lock(mutex_);
@@ -114,47 +178,57 @@ class Plain final : public DriverSource {
   }
 
  private:
+  using BySize = std::multiset<std::pair<std::size_t, Address>>;
+
   void Keep(Range allocation) {
     const Lock lock(mutex_);
-    kept_.emplace(allocation.size(), allocation.begin);
+    BySize::node_type node = spare_nodes_.extract(spare_nodes_.begin());
+    node.value() = {allocation.size(), allocation.begin};
+    kept_.insert(std::move(node));
     kept_bytes_ += allocation.size();
+  }
+
+  // Needs mutex_.
+  Range Take(BySize::iterator kept) {
+    const auto [size, begin] = *kept;
+    spare_nodes_.insert(kept_.extract(kept));
+    kept_bytes_ -= size;
+    return {begin, begin + size};
   }
 
   std::optional<Range> TakeKept(std::size_t least, std::size_t most) {
     const Lock lock(mutex_);
-    const auto found = kept_.lower_bound(least);
+    const auto found = kept_.lower_bound({least, 0});
     if (found == kept_.end() || found->first > most) return std::nullopt;
-    const Range allocation = {found->second, found->second + found->first};
-    kept_.erase(found);
-    kept_bytes_ -= allocation.size();
-    return allocation;
+    return Take(found);
   }
 
   Result<void> FreeOrKeep(Range allocation) {
-    Result<void> freed = memory_.Free(ToPointer(allocation.begin), allocation.size());
-    if (freed) {
-      const Lock lock(mutex_);
-      usage_.reserved_bytes -= allocation.size();
-    } else {
-      Keep(allocation);
-    }
-    return freed;
+    absl::Cleanup keep = [&] { Keep(allocation); };
+    USMM_TRY(memory_.Free(ToPointer(allocation.begin), allocation.size()));
+    std::move(keep).Cancel();
+    const Lock lock(mutex_);
+    spare_nodes_.erase(spare_nodes_.begin());
+    usage_.reserved_bytes -= allocation.size();
+    return {};
   }
 
   const PlainMemory memory_;
   const bool free_waits_;
-  Mutex mutex_;                                      // A leaf.
-  absl::btree_multimap<std::size_t, Address> kept_;  // By size.
+  Mutex mutex_;  // A leaf.
+  BySize kept_;
+  BySize spare_nodes_;  // One for each allocation that is not kept, so that keeping it cannot fail.
+  BySize::value_type last_tried_;
   Relaxed<std::size_t> kept_bytes_;
   DriverPool::Usage usage_;
 };
 
 }  // namespace
 
-Result<std::unique_ptr<DriverSource>> PooledSource(Backend& backend,
+Result<std::unique_ptr<DriverSource>> PooledSource(DeviceStreams& device,
                                                    std::unique_ptr<DriverPool> pool) {
-  USMM_ASSIGN(NativeStream service, backend.streams().Create());
-  return std::make_unique<Pooled>(backend, std::move(pool), service);
+  USMM_ASSIGN(DeviceStreams::Handle service, device.Create());
+  return std::make_unique<Pooled>(device, std::move(pool), std::move(service));
 }
 
 std::unique_ptr<DriverSource> PlainSource(Backend& backend, PlainMemory memory) {

@@ -8,7 +8,8 @@
 
 #include "lib/backing/plain_memory.h"
 #include "lib/base/range.h"
-#include "usmm/backend.h"
+#include "lib/strategy/allocator.h"
+#include "lib/streams/device_streams.h"
 
 namespace usmm::internal {
 
@@ -19,20 +20,21 @@ class DriverSource : public Interface {
   virtual DriverPool* pool() const { return nullptr; }
 
   // At least `bytes` that are usable anywhere at once.
-  virtual Result<Range> Allocate(std::size_t bytes) = 0;
-  // Takes back an allocation that no work uses. It never blocks, and keeps what it cannot free yet.
+  virtual Result<Range> Allocate(std::size_t bytes, WaitBudget& budget) = 0;
+  // Takes back an allocation that no work uses. It neither blocks nor throws, and keeps what it
+  // cannot free yet.
   virtual void Recycle(Range allocation) = 0;
   virtual Result<void> Trim(std::size_t bytes_to_keep, bool may_wait) = 0;
 
   // What Recycle has kept.
   virtual std::size_t kept_bytes() const = 0;
-  virtual bool release_would_wait() const { return false; }
+  virtual Allocator::ReleaseNeeds release_needs() const = 0;
   // Fails where the driver keeps no counters.
   virtual Result<DriverPool::Usage> Usage() = 0;
   virtual Result<void> ResetPeak() = 0;
 };
 
-Result<std::unique_ptr<DriverSource>> PooledSource(Backend& backend,
+Result<std::unique_ptr<DriverSource>> PooledSource(DeviceStreams& device,
                                                    std::unique_ptr<DriverPool> pool);
 std::unique_ptr<DriverSource> PlainSource(Backend& backend, PlainMemory memory);
 

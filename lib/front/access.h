@@ -1,9 +1,11 @@
 #ifndef USMM_LIB_FRONT_ACCESS_H_
 #define USMM_LIB_FRONT_ACCESS_H_
 
+#include <cstdint>
 #include <memory>
 #include <utility>
 
+#include "lib/base/range.h"
 #include "lib/streams/device_streams.h"
 #include "usmm/device.h"
 
@@ -20,11 +22,15 @@ struct Access {
   static PoolState& Unwrap(const Pool& pool) { return *pool.state_; }
   static StreamState& Unwrap(StreamRef stream) { return *stream.state_; }
 
+  // A borrowed handle 0 takes the default stream's hits, and is told from it by this mark.
+  static NativeStream BorrowedDefault() { return ToPointer(UINTPTR_MAX); }
+
   static NativeStream HandleOf(StreamRef stream) {
-    return stream.bare_ != nullptr ? stream.bare_ : stream.state_->native;
+    const bool own = stream.bare_ == nullptr || stream.bare_ == BorrowedDefault();
+    return own ? stream.state_->native : stream.bare_;
   }
   static Result<ResolvedStream> Resolve(StreamRef stream) {
-    return stream.state_->device.Resolve(*stream.state_, HandleOf(stream));
+    return stream.state_->device.Resolve(*stream.state_, HandleOf(stream), stream.bare_ != nullptr);
   }
 };
 

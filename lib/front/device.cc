@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "lib/base/try.h"
 #include "lib/front/access.h"
@@ -26,7 +27,8 @@ Result<Stream> Wrap(Result<internal::DeviceStreams::Handle> handle) {
 }
 
 // On a failure the access that was already granted stays, and repeating the call finishes the job.
-Result<void> SetPeerAccess(const Device& user, const Device& owner, bool allowed) {
+Result<void> SetPeerAccess(const Device& user, const Device& owner, bool allowed,
+                           bool contexts_too) {
   DeviceState& from = *Access::Unwrap(user).state;
   DeviceState& to = *Access::Unwrap(owner).state;
   if (from.streams().IsSameDevice(to.streams())) return {};
@@ -36,7 +38,7 @@ Result<void> SetPeerAccess(const Device& user, const Device& owner, bool allowed
                  absl::StrCat(from.info().id, " cannot access the memory of ", to.info().id));
   }
   const internal::Lock lock(to.peer_change_mutex());
-  USMM_TRY(from.backend().peers()->SetAccess(to.backend(), allowed));
+  if (contexts_too) USMM_TRY(from.backend().peers()->SetAccess(to.backend(), allowed));
   for (const auto& pool : Process::Get().PoolsOn(to.streams())) {
     if (&pool->device() != &to || pool->kind() != Kind::kDevice) continue;
     USMM_TRY(pool->allocator().SetPeerAccess(from.streams().shared_backend(), allowed));
@@ -101,13 +103,14 @@ Result<Stream> Device::AdoptStream(NativeStream stream) const {
 const Stream& Device::default_stream() const { return open_->default_stream; }
 
 StreamRef Device::Borrow(NativeStream stream) const {
-  return stream == nullptr ? StreamRef(open_->default_stream)
-                           : Access::Refer(open_->state->streams().borrowed(), stream);
+  internal::DeviceStreams& streams = open_->state->streams();
+  return stream == nullptr ? Access::Refer(streams.default_stream(), Access::BorrowedDefault())
+                           : Access::Refer(streams.borrowed(), stream);
 }
 
 Result<void> Device::Synchronize() const {
   USMM_TRY(open_->state->streams().Synchronize());
-  Process::Get().Upkeep();
+  Process::Get().Upkeep(&open_->state->streams());
   return {};
 }
 
@@ -122,11 +125,15 @@ Result<bool> Device::CanAccessPeer(const Device& owner) const {
 }
 
 Result<void> Device::EnablePeerAccess(const Device& owner) const {
-  return SetPeerAccess(*this, owner, true);
+  return SetPeerAccess(*this, owner, /*allowed=*/true, /*contexts_too=*/true);
 }
 
 Result<void> Device::DisablePeerAccess(const Device& owner) const {
-  return SetPeerAccess(*this, owner, false);
+  return SetPeerAccess(*this, owner, /*allowed=*/false, /*contexts_too=*/true);
+}
+
+Result<void> Device::OpenPoolsTo(const Device& reader) const {
+  return SetPeerAccess(reader, *this, /*allowed=*/true, /*contexts_too=*/false);
 }
 
 Result<void> Device::RegisterHostMemory(void* address, std::size_t bytes) const {
@@ -145,21 +152,22 @@ Result<void> Device::RegisterHostMemory(void* address, std::size_t bytes) const 
     return Error(ErrorCode::kInvalidArgument,
                  "the range overlaps memory that is registered or belongs to a pool");
   }
-  Result<void> registered = driver->Register(address, bytes);
-  if (!registered) OutsideBlocks::Get().Drop(range.begin, Kind::kHost);
-  return registered;
+  absl::Cleanup drop = [&] { OutsideBlocks::Get().Drop(range.begin, Kind::kHost); };
+  USMM_TRY(driver->Register(address, bytes));
+  std::move(drop).Cancel();
+  return {};
 }
 
 Result<void> Device::UnregisterHostMemory(void* address) const {
-  auto block = OutsideBlocks::Get().Drop(internal::ToAddress(address), Kind::kHost);
-  if (!block) {
-    return Error(ErrorCode::kForeignPointer, "the pointer is not the start of registered memory");
-  }
-  Backend& backend = block->device->backend();
-  if (internal::IsGone(backend)) return {};
-  Result<void> unregistered = backend.foreign_memory()->Unregister(address);
-  if (!unregistered) OutsideBlocks::Get().Add(*std::move(block));
-  return unregistered;
+  const auto unregister = [&](const internal::OutsideBlock& block) -> Result<void> {
+    Backend& backend = block.device->backend();
+    return internal::IsGone(backend) ? Result<void>()
+                                     : backend.foreign_memory()->Unregister(address);
+  };
+  USMM_ASSIGN(const bool found,
+              OutsideBlocks::Get().Close(internal::ToAddress(address), Kind::kHost, unregister));
+  if (found) return {};
+  return Error(ErrorCode::kForeignPointer, "the pointer is not the start of registered memory");
 }
 
 }  // namespace usmm

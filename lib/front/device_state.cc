@@ -80,7 +80,8 @@ Result<std::shared_ptr<DeviceState>> DeviceState::Create(std::unique_ptr<Backend
   USMM_ASSIGN(const DeviceInfo hardware, DescribeHardware(*backend, options, settings));
   USMM_ASSIGN(DeviceInfo info, Lower(hardware, options, settings));
   std::shared_ptr<Backend> shared(backend.release(), [](Backend* unused) {
-    IsGone(*unused) ? Process::Get().Abandon(std::shared_ptr<Backend>(unused)) : delete unused;
+    // A pointer that owns nothing, since making one that does could fail.
+    IsGone(*unused) ? Process::Get().Abandon({std::shared_ptr<void>(), unused}) : delete unused;
   });
   auto streams = DeviceStreams::Make(std::move(shared), info.id, options.context);
   return std::make_shared<DeviceState>(std::move(info), hardware.max_alloc_size, settings,
@@ -95,11 +96,18 @@ DeviceState::DeviceState(DeviceInfo info, PerKind<std::size_t> capacity, Setting
       streams_(std::move(streams)),
       peer_change_mutex_(backend().survives_fork_and_exit()) {}
 
-void DeviceState::MarkAllWork(Kind kind, Points& points) {
+Result<void> DeviceState::MarkAllWork(Kind kind, Points& points) {
   if (kind != Kind::kDevice) return streams_->MarkAllWorkEverywhere(points);
-  streams_->MarkAllWork(points);
-  if (!any_peers_) return;
-  for (const std::shared_ptr<DeviceStreams>& peer : peers()) peer->MarkAllWork(points);
+  USMM_TRY(streams_->MarkAllWork(points));
+  if (!any_peers_) return {};
+  for (const std::shared_ptr<DeviceStreams>& peer : peers()) USMM_TRY(peer->MarkAllWork(points));
+  return {};
+}
+
+bool DeviceState::HasPeer(const DeviceStreams& device) {
+  const Lock lock(peers_mutex_);
+  return std::any_of(peers_.begin(), peers_.end(),
+                     [&](const auto& peer) { return peer->IsSameDevice(device); });
 }
 
 std::vector<std::shared_ptr<DeviceStreams>> DeviceState::peers() {

@@ -33,11 +33,12 @@ class DeviceState {
   Backend& backend() const { return streams_->backend(); }
 
   // Appends the points that cover all work that could be using memory of this kind.
-  void MarkAllWork(Kind kind, Points& points);
+  Result<void> MarkAllWork(Kind kind, Points& points);
 
   // Held while peers change and while a new pool takes them on, so that no pool is missed.
   Mutex& peer_change_mutex() { return peer_change_mutex_; }
   std::vector<std::shared_ptr<DeviceStreams>> peers();
+  bool HasPeer(const DeviceStreams& device);
   void SetPeer(DeviceStreams& peer, bool allowed);
 
  private:

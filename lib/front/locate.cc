@@ -26,8 +26,7 @@ Located Locate(Address address) {
     found.device = &found.pool->device();
   } else if (found.state == Block::State::kForeign) {
     if (const std::optional<OutsideBlock> outside = OutsideBlocks::Get().Around(address)) {
-      found = {
-          {Block::State::kLive, outside->range, nullptr, {}}, outside->kind, outside->device.get()};
+      found = {{Block::State::kLive, outside->range}, outside->kind, outside->device.get()};
     }
   }
   return found;

@@ -4,6 +4,7 @@
 #include "lib/base/try.h"
 #include "lib/driver/driver_allocator.h"
 #include "lib/front/access.h"
+#include "lib/front/disposal.h"
 #include "lib/front/locate.h"
 #include "lib/front/pool_state.h"
 
@@ -12,32 +13,27 @@ namespace {
 
 using internal::Access;
 using internal::Address;
+using internal::FreeForm;
 using internal::Located;
 using internal::ToAddress;
 
-Result<void> FreeChecked(void* pointer, const StreamRef* stream, bool idle) {
+Result<void> FreeChecked(void* pointer, FreeForm form, const StreamRef* stream) {
   if (pointer == nullptr) return {};
   const Located block = internal::LocateExpectingBlock(ToAddress(pointer));
   USMM_TRY(internal::CheckBlockStart(block, ToAddress(pointer), "free"));
-  if (internal::IsGone(block.device->backend())) return {};
-  if (stream == nullptr) return block.pool->Free(block, nullptr, idle);
-
-  const Result<internal::ResolvedStream> resolved = Access::Resolve(*stream);
-  if (resolved.code() == ErrorCode::kDriverGone) return {};
-  USMM_TRY(resolved);
-  return block.pool->Free(block, &*resolved, /*idle=*/false);
+  return block.pool->Free(block, form, stream);
 }
 
 // These two keep the other paths, and the stack that they need, out of the fastest one.
 [[gnu::noinline]] Result<void> FreeSlowly(void* block, StreamRef stream) {
-  return FreeChecked(block, &stream, /*idle=*/false);
+  return FreeChecked(block, FreeForm::kOnStream, &stream);
 }
 
 [[gnu::noinline]] Result<void> FreeQuickly(void* block, StreamRef stream) {
   internal::StreamState& state = Access::Unwrap(stream);
   internal::Lane* lane = internal::OwnerMap::Find(ToAddress(block));
   if (lane == nullptr) {
-    USMM_ASSIGN(const bool freed, internal::DriverAllocator::FreeQuickly(state, ToAddress(block)));
+    const bool freed = internal::DriverAllocator::FreeQuickly(state, ToAddress(block));
     return freed ? Result<void>() : FreeSlowly(block, stream);
   }
   if (lane != state.free_hint && lane->FreesQuicklyOn(&state))
@@ -57,7 +53,7 @@ std::optional<PointerInfo> Describe(const Located& block) {
 [[gnu::flatten]] Result<void> FreeAsync(void* block, StreamRef stream) {
   const internal::StreamState& state = Access::Unwrap(stream);
   // A bare handle's stand-in is never marked as used.
-  if (!state.used || internal::AnyDetour() || state.MayBeCapturing()) [[unlikely]] {
+  if (!state.used || internal::AnyDetour() || state.MayBeDiverted()) [[unlikely]] {
     return FreeSlowly(block, stream);
   }
   internal::Lane* lane = state.free_hint.load(std::memory_order_acquire);
@@ -67,27 +63,23 @@ std::optional<PointerInfo> Describe(const Located& block) {
   return FreeQuickly(block, stream);
 }
 
-Result<void> Free(void* block) { return FreeChecked(block, nullptr, /*idle=*/false); }
+Result<void> internal::FreeInDestructor(void* block, StreamRef stream) {
+  return Access::Unwrap(stream).device.IsUsable() ? FreeAsync(block, stream)
+                                                  : FreeSlowly(block, stream);
+}
 
-Result<void> FreeIdle(void* block) { return FreeChecked(block, nullptr, /*idle=*/true); }
+Result<void> Free(void* block) { return FreeChecked(block, FreeForm::kPlain, nullptr); }
+
+Result<void> FreeIdle(void* block) { return FreeChecked(block, FreeForm::kIdle, nullptr); }
 
 Result<void> RecordUse(const void* address, StreamRef stream) {
   if (address == nullptr) return {};
   const Located block = internal::LocateExpectingBlock(ToAddress(address));
   const Address base = block.pool != nullptr ? block.range.begin : ToAddress(address);
   USMM_TRY(internal::CheckBlockStart(block, base, "record a use of"));
-  if (internal::IsGone(block.device->backend())) return {};
-
+  if (block.pool->IsGone()) return {};
   USMM_ASSIGN(const internal::ResolvedStream resolved, Access::Resolve(stream));
-  USMM_TRY(resolved.Mark());
-  internal::Allocator& allocator = block.pool->allocator();
-  // A Stream can also go on using the block after its capture has ended.
-  std::shared_ptr<internal::StreamState> real = resolved.named != nullptr
-                                                    ? resolved.named->shared_from_this()
-                                                    : resolved.UnmarkedWork(block.capture);
-  if (real != nullptr && real.get() != resolved.state)
-    USMM_TRY(allocator.AddUse(base, std::move(real)));
-  return allocator.AddUse(base, resolved.state->shared_from_this());
+  return internal::NoteUse(block, resolved);
 }
 
 std::optional<PointerInfo> QueryPointer(const void* address) {

@@ -14,6 +14,7 @@
 #include "lib/base/try.h"
 #include "lib/front/access.h"
 #include "lib/front/pool_factory.h"
+#include "lib/front/pool_state.h"
 #include "lib/front/process.h"
 #include "lib/trace/recorder.h"
 #include "usmm/device.h"
@@ -123,7 +124,8 @@ Result<Device> Device::Open(std::string_view id, const DeviceOptions& options) {
   const auto oldest_match = [&]() -> std::shared_ptr<OpenDevice> {
     for (const std::shared_ptr<OpenDevice>& open : Process::Get().open_devices().Living()) {
       if (open->state->info().id == canonical && SameOptions(open->options, options) &&
-          open->state->settings() == settings) {
+          open->state->settings() == settings &&
+          Access::Unwrap(*open->pools.device).CheckUsable()) {
         return open;
       }
     }
@@ -131,13 +133,15 @@ Result<Device> Device::Open(std::string_view id, const DeviceOptions& options) {
   };
   if (auto open = oldest_match()) return Device(std::move(open));
 
+  Process::Get().DropResetPools();
   Process::Get().Upkeep();
   USMM_ASSIGN(auto backend, name->factory->open({name->ordinal, options.context,
                                                  internal::HostMemorySize(options)}));
   USMM_ASSIGN(const auto fresh, Assemble(std::move(backend), options, settings));
   // Threads that get here together all take the first device that was listed.
   Process::Get().open_devices().Add(fresh);
-  return Device(oldest_match());
+  const std::shared_ptr<OpenDevice> first = oldest_match();
+  return Device(first != nullptr ? first : fresh);
 }
 
 Result<Device> Device::FromBackend(std::unique_ptr<Backend> backend, const DeviceOptions& options) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "lib/base/try.h"
 #include "lib/front/access.h"
 #include "lib/front/pool_state.h"
@@ -61,11 +62,8 @@ Result<void> FillWithZeros(void* block, std::size_t bytes, StreamRef stream) {
 Result<void> ZeroAtOnce(const PoolState& pool, void* block, std::size_t bytes) {
   USMM_ASSIGN(auto handle, pool.device().streams().Create());
   const Stream stream = Access::Wrap(std::move(handle));
-  Result<void> zeroed = FillWithZeros(block, bytes, stream);
-  if (zeroed) zeroed = pool.device().backend().streams().Synchronize(stream.native());
-  // The caller frees the block, and the fill may still be running.
-  if (!zeroed) (void)RecordUse(block, stream);
-  return zeroed;
+  USMM_TRY(FillWithZeros(block, bytes, stream));
+  return pool.device().backend().streams().Synchronize(stream.native());
 }
 
 }  // namespace
@@ -83,8 +81,17 @@ Result<void> ZeroAtOnce(const PoolState& pool, void* block, std::size_t bytes) {
   return AllocateQuickly(pool, bytes, alignment, stream);
 }
 
+void* Pool::TryAllocateAsync(std::size_t bytes, StreamRef stream) const {
+  internal::StreamState& state = Access::Unwrap(stream);
+  if (!state_->IsQuick(bytes, 0, &state)) return nullptr;
+  if (const internal::Address hit = state_->TryAllocate(state, bytes))
+    return internal::ToPointer(hit);
+  const Result<void*> block = state_->allocator().AllocateQuickly(&state, bytes);
+  return block ? *block : nullptr;
+}
+
 Result<void*> Pool::Allocate(std::size_t bytes, std::size_t alignment) const {
-  if (state_->IsQuick(bytes, alignment, nullptr)) {
+  if (state_->IsQuick(bytes, alignment, nullptr) && state_->device().streams().IsUsable()) {
     if (void* block = *state_->allocator().AllocateQuickly(nullptr, bytes)) return block;
   }
   return state_->Allocate(bytes, alignment, nullptr);
@@ -104,10 +111,9 @@ Result<void*> Pool::AllocateArrayAsync(std::size_t count, std::size_t size, Stre
 
 Result<void*> Pool::AllocateZeroed(std::size_t bytes, std::size_t alignment) const {
   USMM_ASSIGN(void* block, Allocate(bytes, alignment));
-  if (const Result<void> filled = ZeroAtOnce(*state_, block, bytes); !filled) {
-    (void)Free(block);
-    return filled.error();
-  }
+  absl::Cleanup undo = [&] { (void)Free(block); };
+  USMM_TRY(ZeroAtOnce(*state_, block, bytes));
+  std::move(undo).Cancel();
   return block;
 }
 
@@ -116,17 +122,16 @@ Result<void*> Pool::AllocateZeroed(std::size_t bytes, std::size_t alignment) con
 Result<void*> Pool::AllocateZeroedAsync(std::size_t bytes, StreamRef stream,
                                         std::size_t alignment) const {
   USMM_ASSIGN(void* block, AllocateAsync(bytes, stream, alignment));
-  const auto fill = [&]() -> Result<void> {
-    USMM_ASSIGN(const internal::ResolvedStream resolved, Access::Resolve(stream));
-    using Type = internal::StreamState::Type;
-    const bool ordered = kind() == Kind::kDevice || resolved.state->type == Type::kCapture;
-    return ordered ? FillWithZeros(block, bytes, stream) : ZeroAtOnce(*state_, block, bytes);
+  bool on_stream = true;
+  // The stream may be what is failing, and a plain free needs nothing of it.
+  absl::Cleanup undo = [&] {
+    if (!on_stream || !FreeAsync(block, stream)) (void)Free(block);
   };
-  if (const Result<void> filled = fill(); !filled) {
-    // The stream may be what is failing, and a plain free needs nothing of it.
-    if (!FreeAsync(block, stream)) (void)Free(block);
-    return filled.error();
-  }
+  USMM_ASSIGN(const internal::ResolvedStream resolved, Access::Resolve(stream));
+  on_stream =
+      kind() == Kind::kDevice || resolved.state->type == internal::StreamState::Type::kCapture;
+  USMM_TRY(on_stream ? FillWithZeros(block, bytes, stream) : ZeroAtOnce(*state_, block, bytes));
+  std::move(undo).Cancel();
   return block;
 }
 
@@ -140,7 +145,8 @@ Result<PitchedBlock> Pool::AllocatePitchedAsync(Extent2D extent, StreamRef strea
 }
 
 Result<std::size_t> Pool::Trim(std::size_t bytes_to_keep) const {
-  return state_->Trim(bytes_to_keep, kTrimPatience);
+  USMM_TRY(state_->CheckUsable());
+  return state_->Trim(bytes_to_keep, internal::Clock::now() + kTrimPatience);
 }
 
 Result<void> Pool::SetMaxSize(std::size_t bytes) const { return state_->SetMaxSize(bytes); }
@@ -154,7 +160,7 @@ void Pool::SetOutOfMemoryHandler(OutOfMemoryHandler handler) const {
 }
 
 Result<void> Pool::ResetPeaks() const {
-  USMM_TRY(state_->device().streams().CheckDriver());
+  USMM_TRY(state_->CheckUsable());
   return state_->allocator().ResetPeaks();
 }
 

@@ -71,7 +71,7 @@ Result<std::unique_ptr<DriverSource>> MakeDriverSource(const DeviceState& device
   DriverPools* pools = backend.driver_pools();
   if (adopted != nullptr) {
     USMM_ASSIGN(std::unique_ptr<DriverPool> pool, pools->Adopt(adopted));
-    return PooledSource(backend, std::move(pool));
+    return PooledSource(device.streams(), std::move(pool));
   }
   const bool vendor_pool = kind == Kind::kDevice && !options.shareable;
   if (vendor_pool && options.max_size > 0) USMM_TRY(backend.CheckDriverCap());
@@ -80,7 +80,7 @@ Result<std::unique_ptr<DriverSource>> MakeDriverSource(const DeviceState& device
   }
   USMM_ASSIGN(std::unique_ptr<DriverPool> pool, pools->Create(options.max_size));
   USMM_TRY(pool->SetReleaseThreshold(options.release_threshold));
-  return PooledSource(backend, std::move(pool));
+  return PooledSource(device.streams(), std::move(pool));
 }
 
 Result<Pool> Build(const std::shared_ptr<DeviceState>& device, Kind kind, PoolOptions options,
@@ -137,7 +137,9 @@ Result<Pool> CreateDefaultPool(const std::shared_ptr<DeviceState>& device, Kind 
   options.max_size = device->settings().max_size;
   options.release_threshold = device->settings().release_threshold;
   options.shareable = device->settings().shareable && kind == Kind::kDevice;
-  return Build(device, kind, std::move(options));
+  USMM_ASSIGN(Pool pool, Build(device, kind, std::move(options)));
+  Access::Unwrap(pool).MakeMaxSizeACeiling();
+  return pool;
 }
 
 Result<Pool> AdoptPool(const std::shared_ptr<DeviceState>& device, NativePool native) {

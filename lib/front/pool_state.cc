@@ -4,8 +4,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "lib/base/host_heap.h"
 #include "lib/base/try.h"
 #include "lib/front/access.h"
+#include "lib/front/advice.h"
 #include "lib/front/process.h"
 #include "lib/front/running_out.h"
 #include "usmm/text.h"
@@ -13,34 +15,10 @@
 namespace usmm::internal {
 namespace {
 
-// Plain frees share one wait for the device, which comes after this many of them, or once they hold
-// a share of the pool that would make it grow noticeably.
-constexpr std::size_t kMostBatchedFrees = 256;
-constexpr std::size_t kFullBatch = 1 << 16;
-constexpr std::size_t kBatchesInPool = 16;
-constexpr std::size_t kFewestBatchedBytes = 8 * kMiB;
-
-// Enough for a fence on an idle stream to finish.
-constexpr std::chrono::microseconds kUpkeepPatience(200);
-// Memory can wait for several points in turn, and busy threads could supply new ones for ever.
-constexpr int kMostTrimRounds = 16;
 constexpr std::chrono::milliseconds kLongestWaitLimit = std::chrono::hours(24 * 365);
 
 std::uint64_t SerialOf(const ResolvedStream* stream) {
   return stream != nullptr ? stream->state->serial : 0;
-}
-
-// A stream that uses a block may have begun a capture since, which then uses the block as well.
-Result<void> MarkUses(const Uses& uses, const ResolvedStream* freed_on, Points& after) {
-  for (const std::shared_ptr<StreamState>& use : uses) {
-    if (freed_on != nullptr && freed_on->state == use.get()) continue;
-    after.push_back(Now(use->timeline));
-    Result<ResolvedStream> capture = ResolvedStream();
-    if (!use->IfCapturing([&] { capture = use->device.Resolve(*use, use->native); })) continue;
-    USMM_TRY(capture);
-    after.push_back(Now(capture->state->timeline));
-  }
-  return {};
 }
 
 }  // namespace
@@ -71,15 +49,18 @@ PoolState::PoolState(std::shared_ptr<DeviceState> device, Kind kind, const PoolO
       shareable_(options.shareable),
       wait_limit_(std::min(options.wait_limit, kLongestWaitLimit)),
       max_size_(options.max_size),
-      release_threshold_(options.release_threshold) {
+      release_threshold_(options.release_threshold),
+      parked_frees_(*allocator_, device_->backend().survives_fork_and_exit()),
+      plain_frees_(*device_, kind, *allocator_) {
   if (options.on_leaks) leaks_.emplace(options.on_leaks);
 }
 
 Result<void*> PoolState::Allocate(std::size_t bytes, std::size_t alignment,
                                   const StreamRef* stream) {
   std::uint64_t serial = stream != nullptr ? Access::Unwrap(*stream).serial : 0;
+  LeakList::Entry leak = leaks_ ? leaks_->Prepare(bytes, CurrentTag()) : LeakList::Entry();
   Result<void*> block = AllocateUnobserved(bytes, alignment, stream, serial);
-  if (leaks_ && block) leaks_->Add({*block, bytes, CurrentTag()});
+  if (leaks_ && block) leaks_->Add(std::move(leak), *block);
   if (IsSet(Detour::kTracing)) {
     const TracedRequest request = ForTrace(bytes, alignment, serial);
     block ? RecordAllocation(request, *block) : RecordRefusal(request, block.error());
@@ -90,9 +71,13 @@ Result<void*> PoolState::Allocate(std::size_t bytes, std::size_t alignment,
 Result<void*> PoolState::AllocateUnobserved(std::size_t bytes, std::size_t alignment,
                                             const StreamRef* stream, std::uint64_t& stream_serial) {
   USMM_TRY(CheckRequest(device_->info(), kind_, bytes, alignment));
-  if (DriversGone()) USMM_TRY(device_->streams().CheckDriver());
+  // Resolving one of the device's own streams looks for a reset, and once is enough.
+  const bool own_stream =
+      stream != nullptr && &Access::Unwrap(*stream).device == &device_->streams();
+  if (inherited_ || !own_stream) USMM_TRY(CheckUsable());
 
-  Request request = {bytes, std::max(alignment, default_alignment_)};
+  WaitBudget budget(wait_limit_);
+  Request request = {bytes, std::max(alignment, default_alignment_), nullptr, &budget};
   std::optional<ResolvedStream> resolved;
   if (stream != nullptr) {
     const DeviceStreams& owner = Access::Unwrap(*stream).device;
@@ -107,6 +92,11 @@ Result<void*> PoolState::AllocateUnobserved(std::size_t bytes, std::size_t align
     stream_serial = SerialOf(request.stream);
   }
 
+  FinishParkedFrees();
+  if (plain_frees_.has_backlog()) {
+    if (void* block = allocator_->AllocateWithoutGrowing(request)) return block;
+    plain_frees_.AwaitRoom(budget);
+  }
   Result<void*> block = allocator_->Allocate(request);
   if (block.code() != ErrorCode::kOutOfMemory) return block;
   return RunOut(*this, request, block.error());
@@ -120,50 +110,57 @@ Error PoolState::Refuse(Error error, std::size_t alignment, const StreamRef* str
   return error;
 }
 
-Result<void> PoolState::Free(const Block& block, const ResolvedStream* stream, bool idle) {
-  Disposal disposal = {stream, {}, idle};
-  const bool plain = stream == nullptr && !idle;
-  if (plain) device_->MarkAllWork(kind_, disposal.after);
-  if (!idle && !block.uses.empty()) USMM_TRY(MarkUses(block.uses, stream, disposal.after));
-
-  if (const auto unmarked = stream != nullptr ? stream->UnmarkedWork(block.capture) : nullptr) {
-    disposal.after.push_back(Now(unmarked->timeline));
+Result<void> PoolState::Free(const Block& block, FreeForm form, const StreamRef* stream) {
+  if (IsGone()) return {};
+  // A stream that can no longer be used has no work left, but the block's other users may have.
+  if (stream != nullptr && !Access::Unwrap(*stream).device.IsUsable()) {
+    return Free(block, FreeForm::kPlain, nullptr);
   }
-
-  // The observers hear first, because the address can be someone else's as soon as it is free.
-  void* base = ToPointer(block.range.begin);
-  const std::size_t bytes = block.range.size();
-  if (leaks_) leaks_->Remove(base);
-  if (IsSet(Detour::kTracing)) RecordFree(ForTrace(bytes, 0, SerialOf(stream)), base);
-
-  Result<void> freed = allocator_->Free(block.range.begin, disposal);
-  if (!freed && freed.code() != ErrorCode::kCorruption) {
-    if (freed.code() == ErrorCode::kAlreadyFreed) return freed;
-    if (leaks_) leaks_->Add({base, bytes, CurrentTag()});
-    if (IsSet(Detour::kTracing)) RecordAllocation(ForTrace(bytes, 0, SerialOf(stream)), base);
-    return freed;
-  }
-  if (plain) CountPlainFree(bytes, disposal.after);
-  if (closed_ && allocator_->Stats().live_blocks == 0) Upkeep();
+  Result<void> freed = Dispose(block, form, stream);
+  if (!freed && freed.code() != ErrorCode::kCorruption) return freed;
+  const bool batch_finished = form == FreeForm::kPlain && plain_frees_.Count(block.range.size());
+  if (batch_finished || (closed_ && Stats().live_blocks == 0)) Upkeep();
   return freed;
 }
 
-void PoolState::CountPlainFree(std::size_t bytes, const Points& all_work) {
-  const std::size_t most_bytes =
-      std::max(kFewestBatchedBytes, allocator_->RoughReservedBytes() / kBatchesInPool);
-  const std::size_t share = std::max(kFullBatch / kMostBatchedFrees,
-                                     std::min(bytes, most_bytes) / (most_bytes / kFullBatch) + 1);
-  if (batch_fill_.fetch_add(share) + share < kFullBatch) return;
-  batch_fill_ = 0;
-  bool idle = true;
-  for (const Point& point : all_work) {
-    if (point.timeline->source() != Timeline::Source::kDevice) continue;
-    if (!point.passed()) point.timeline->Force();
-    idle &= point.passed();
+Result<void> PoolState::Dispose(const Block& block, FreeForm form, const StreamRef* stream) {
+  std::optional<ResolvedStream> resolved;
+  std::optional<Disposal> disposal;
+  const auto decide = [&]() -> Result<void> {
+    if (stream != nullptr) {
+      USMM_ASSIGN(resolved, Access::Resolve(*stream));
+    }
+    USMM_TRY(ClearAdvice(block));
+    USMM_ASSIGN(disposal, DecideWaits(block, form, resolved ? &*resolved : nullptr));
+    return {};
+  };
+  Result<void> freed;
+  IfHeapAllows([&] { freed = decide(); });
+  if (!freed) return freed;
+
+  // The observers hear first, because the address can be someone else's as soon as it is free.
+  void* base = ToPointer(block.range.begin);
+  const auto traced = [&] {
+    return ForTrace(block.range.size(), 0, SerialOf(resolved ? &*resolved : nullptr));
+  };
+  LeakList::Entry leak = leaks_ ? leaks_->Remove(base) : LeakList::Entry();
+  if (IsSet(Detour::kTracing)) RecordFree(traced(), base);
+
+  if (!disposal || !IfHeapAllows([&] { freed = allocator_->Free(block.range.begin, *disposal); })) {
+    freed = stream != nullptr
+                ? parked_frees_.Park(block, &Access::Unwrap(*stream), Access::HandleOf(*stream))
+                : parked_frees_.Park(block, nullptr, nullptr);
   }
-  if (!idle) return;
-  allocator_->OnDeviceIdle();
-  Upkeep();
+  const bool still_live =
+      !freed && freed.code() != ErrorCode::kCorruption && freed.code() != ErrorCode::kAlreadyFreed;
+  if (still_live && leaks_) leaks_->Add(std::move(leak), base);
+  if (still_live && IsSet(Detour::kTracing)) RecordAllocation(traced(), base);
+  return freed;
+}
+
+void PoolState::FinishParkedFrees() {
+  if (!parked_frees_.any()) return;
+  if (const std::size_t bytes = parked_frees_.Finish()) plain_frees_.Count(bytes);
 }
 
 TracedRequest PoolState::ForTrace(std::size_t bytes, std::size_t alignment,
@@ -180,47 +177,6 @@ TracedRequest PoolState::ForTrace(std::size_t bytes, std::size_t alignment,
   return request;
 }
 
-Result<std::size_t> PoolState::Trim(std::size_t bytes_to_keep, Clock::duration patience) {
-  USMM_TRY(device_->streams().CheckDriver());
-  std::size_t released = 0;
-  for (int round = 0; round < kMostTrimRounds; ++round) {
-    USMM_ASSIGN(const std::size_t bytes, allocator_->Trim(bytes_to_keep, /*may_wait=*/false));
-    released += bytes;
-    if (Stats().reserved_bytes <= bytes_to_keep) return released;
-    if (!AwaitAny(allocator_->Awaited(), Clock::now() + patience)) break;
-  }
-  if (allocator_->release_would_wait() && device_->streams().AwaitQuiet(Clock::now() + patience)) {
-    USMM_ASSIGN(const std::size_t bytes, allocator_->Trim(bytes_to_keep, /*may_wait=*/true));
-    released += bytes;
-  }
-  return released;
-}
-
-Result<void> PoolState::SetMaxSize(std::size_t bytes) {
-  USMM_TRY(device_->streams().CheckDriver());
-  USMM_TRY(CheckMaxSize(strategy_, bytes));
-  const std::size_t limit = LimitFor(*device_, kind_, bytes);
-  if (!allocator_->SetLimit(limit)) {
-    if (Stats().live_bytes <= limit) USMM_TRY(Trim(limit, wait_limit_));
-    if (!allocator_->SetLimit(limit)) {
-      return Error(ErrorCode::kInvalidArgument,
-                   absl::StrCat(name(), " cannot be capped at ", DescribeBytes(bytes), " while ",
-                                DescribeBytes(allocator_->RoughReservedBytes()), " are in use"));
-    }
-  }
-  max_size_ = bytes;
-  return {};
-}
-
-Result<void> PoolState::SetReleaseThreshold(std::size_t bytes) {
-  USMM_TRY(device_->streams().CheckDriver());
-  USMM_TRY(allocator_->SetReleaseThreshold(bytes));
-  release_threshold_ = bytes;
-  Process::Get().RequestUpkeep();
-  Upkeep();
-  return {};
-}
-
 void PoolState::SetHandler(OutOfMemoryHandler handler) {
   const Lock lock(handler_mutex_);
   handler_.swap(handler);
@@ -232,30 +188,26 @@ OutOfMemoryHandler PoolState::handler() {
 }
 
 PoolStats PoolState::Stats() const {
-  if (IsGone(device_->backend())) return {};
-  PoolStats stats = allocator_->Stats();
+  PoolStats stats;
+  if (!internal::IsGone(device_->backend())) stats = allocator_->Stats();
   stats.cached_bytes = SaturatingSub(stats.reserved_bytes, stats.live_bytes + stats.pending_bytes);
   return stats;
 }
 
-// A failure here leaves memory cached, and the next upkeep tries again.
-void PoolState::Upkeep() {
-  if (!needs_upkeep() || IsGone(device_->backend())) return;
-  if (!closed_ && Stats().reserved_bytes <= release_threshold_) return;
-  if (!closed_ || !allocator_->IsEmpty()) {
-    (void)Trim(closed_ ? 0 : release_threshold_.load(), kUpkeepPatience);
-  }
-  if (closed_ && allocator_->IsEmpty()) Process::Get().Remove(*this);
+// The child has one thread, so nothing reads these meanwhile.
+void PoolState::AfterForkInChild() {
+  if (!shareable_) return;
+  inherited_ = true;
+  quick_max_bytes_ = 0;
 }
 
-void PoolState::Close() {
-  if (leaks_ && !IsSet(Detour::kForked)) leaks_->Report();
-  SetHandler(nullptr);
-  if (IsGone(device_->backend())) return;
-  closed_ = true;
-  allocator_->Close();
-  Upkeep();
-  Process::Get().RequestUpkeep();
+Result<void> PoolState::CheckUsable() const {
+  USMM_TRY(device_->streams().CheckDriver());
+  if (!inherited_) return {};
+  return Error(ErrorCode::kDriverGone,
+               absl::StrCat(name(),
+                            " is shareable, so after fork its memory is still the parent's; "
+                            "create a pool in the child, or open the device again"));
 }
 
 std::optional<Pool> PoolState::handle() const {

@@ -13,13 +13,16 @@
 #include "lib/base/detours.h"
 #include "lib/diagnostics/leak_list.h"
 #include "lib/front/device_state.h"
+#include "lib/front/disposal.h"
+#include "lib/front/parked_frees.h"
+#include "lib/front/plain_frees.h"
 #include "lib/front/validation.h"
 #include "lib/trace/recorder.h"
 #include "usmm/pool.h"
 
 namespace usmm::internal {
 
-// Thread-safe.
+// Thread-safe. pool_upkeep.cc has the part that gives memory back.
 class PoolState : public std::enable_shared_from_this<PoolState> {
  public:
   // `options` has every choice made. `quick` allows the shortcuts, which no observer hears of.
@@ -33,7 +36,7 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   bool IsQuick(std::size_t bytes, std::size_t alignment, const StreamState* stream) const {
     return bytes - 1 < quick_max_bytes_ &&
            (alignment == 0 || (alignment <= default_alignment_ && IsPowerOfTwoOrZero(alignment))) &&
-           !AnyDetour() && (stream == nullptr || !stream->MayBeCapturing());
+           !AnyDetour() && (stream == nullptr || !stream->MayBeDiverted());
   }
   // For such a request: a hit in an arena, or else 0.
   Address TryAllocate(const StreamState& stream, std::size_t bytes) const {
@@ -41,20 +44,35 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   }
 
   Result<void*> Allocate(std::size_t bytes, std::size_t alignment, const StreamRef* stream);
-  // `block` is live, and from this pool. With no stream, it waits for every device unless `idle`.
-  Result<void> Free(const Block& block, const ResolvedStream* stream, bool idle);
+  // `block` is live, and from this pool. `stream` is set for kOnStream. It never throws.
+  Result<void> Free(const Block& block, FreeForm form, const StreamRef* stream);
   // Puts a refusal made outside Allocate into the trace.
   Error Refuse(Error error, std::size_t alignment, const StreamRef* stream) const;
 
-  // Gives pending frees `patience` to finish.
-  Result<std::size_t> Trim(std::size_t bytes_to_keep, Clock::duration patience);
+  // Gives pending frees until the deadline to finish.
+  Result<std::size_t> Trim(std::size_t bytes_to_keep, Clock::time_point deadline,
+                           bool device_is_idle = false);
+  // Whether a Trim with `may_wait` would give more back, and now do so without blocking.
+  Result<bool> AwaitReleasable(Clock::time_point deadline);
+  void FinishParkedFrees();
   Result<void> SetMaxSize(std::size_t bytes);
+  // Before anyone else has the pool: no later cap is higher than the present one.
+  void MakeMaxSizeACeiling() { ceiling_ = limit(); }
   Result<void> SetReleaseThreshold(std::size_t bytes);
   void SetHandler(OutOfMemoryHandler handler);
   PoolStats Stats() const;
 
   bool needs_upkeep() const { return closed_ || release_threshold_ != kUnlimited; }
-  void Upkeep();
+  // It neither blocks nor throws.
+  void Upkeep(bool device_is_idle = false);
+  // After a reset of the device: frees the live blocks too.
+  void DropEverything();
+  void AfterForkInChild();
+
+  // Whether the pool's memory must be left alone: its driver cannot be called, or it is shared with
+  // the parent of this process.
+  bool IsGone() const { return inherited_ || internal::IsGone(device_->backend()); }
+  Result<void> CheckUsable() const;
 
   // Empty once the pool has closed.
   std::optional<Pool> handle() const;
@@ -67,7 +85,6 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   // The cap, or else the device's capacity.
   std::size_t limit() const { return LimitFor(*device_, kind_, max_size_); }
   std::size_t release_threshold() const { return release_threshold_; }
-  std::chrono::milliseconds wait_limit() const { return wait_limit_; }
   OutOfMemoryHandler handler();
   // "the pool of device memory on cuda:0"
   std::string name() const { return NameFor(*device_, kind_); }
@@ -80,11 +97,11 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   Result<void*> AllocateUnobserved(std::size_t bytes, std::size_t alignment,
                                    const StreamRef* stream, std::uint64_t& stream_serial);
   TracedRequest ForTrace(std::size_t bytes, std::size_t alignment, std::uint64_t stream) const;
-  void CountPlainFree(std::size_t bytes, const Points& all_work);
+  Result<void> Dispose(const Block& block, FreeForm form, const StreamRef* stream);
   void Close();
 
   Arena* const quick_arena_;
-  const std::size_t quick_max_bytes_;  // 0 if there are no shortcuts.
+  std::size_t quick_max_bytes_;  // 0 if there are no shortcuts.
   const std::size_t default_alignment_;
 
   const std::shared_ptr<DeviceState> device_;
@@ -95,12 +112,14 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   const std::chrono::milliseconds wait_limit_;
   std::optional<LeakList> leaks_;
   std::weak_ptr<PoolState> handle_;
+  std::size_t ceiling_ = kUnlimited;
+  bool inherited_ = false;
 
   std::atomic<std::size_t> max_size_;
   std::atomic<std::size_t> release_threshold_;
   std::atomic<bool> closed_ = false;
-  // How near the plain frees since the last wait for the device are to a full batch.
-  alignas(64) std::atomic<std::size_t> batch_fill_ = 0;
+  ParkedFrees parked_frees_;
+  PlainFrees plain_frees_;
 
   Mutex handler_mutex_;
   OutOfMemoryHandler handler_;

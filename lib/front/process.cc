@@ -1,12 +1,16 @@
 #include "lib/front/process.h"
 
 #include <algorithm>
+#include <array>
+#include <cstddef>
 #include <cstdlib>
 #include <functional>
+#include <new>
 #include <utility>
 
 #include "lib/base/at_load.h"
 #include "lib/base/detours.h"
+#include "lib/base/host_heap.h"
 #include "lib/front/pool_state.h"
 
 namespace usmm::internal {
@@ -16,18 +20,30 @@ Process& Process::Get() {
   return process;
 }
 
+Process::Process() {
+  AddForkHooks({.in_child = [] { Get().AfterForkInChild(); }});
+}
+
+void Process::AfterForkInChild() {
+  ++g_forks;
+  if (!drivers_.empty()) Set(Detour::kForked);
+  for (const std::shared_ptr<PoolState>& pool : pools_) pool->AfterForkInChild();
+}
+
 void Process::WatchDriver(const void* driver) {
   std::unique_lock lock(mutex_);
   if (std::find(drivers_.begin(), drivers_.end(), driver) != drivers_.end()) return;
   drivers_.push_back(driver);
   lock.unlock();
   (void)std::atexit([] { Set(Detour::kExiting); });
-  AddForkHooks({.in_child = [] { Set(Detour::kForked); }});
 }
 
 void Process::Abandon(std::shared_ptr<void> object) {
   const Lock lock(mutex_);
-  abandoned_.push_back(std::move(object));
+  if (IfHeapAllows([&] { abandoned_.push_back(object); })) return;
+  // A reference whose destructor never runs.
+  alignas(std::shared_ptr<void>) std::array<std::byte, sizeof object> place;
+  new (place.data()) std::shared_ptr<void>(std::move(object));
 }
 
 void Process::Add(std::shared_ptr<PoolState> pool) {
@@ -57,9 +73,20 @@ void Process::RequestUpkeep() {
   upkeep_needed_ = true;
 }
 
-void Process::Upkeep() {
+void Process::DropResetPools() {
+  for (const std::shared_ptr<PoolState>& pool : Pools()) {
+    Backend& backend = pool->device().backend();
+    if (!IsGone(backend) && backend.WasReset()) pool->DropEverything();
+  }
+}
+
+void Process::Upkeep(const DeviceStreams* idle) {
   if (!upkeep_needed_) return;
-  for (const std::shared_ptr<PoolState>& pool : Pools()) pool->Upkeep();
+  IfHeapAllows([&] {
+    for (const std::shared_ptr<PoolState>& pool : Pools()) {
+      pool->Upkeep(idle != nullptr && pool->device().streams().IsSameDevice(*idle));
+    }
+  });
   const Lock lock(mutex_);
   upkeep_needed_ = std::any_of(pools_.begin(), pools_.end(), std::mem_fn(&PoolState::needs_upkeep));
 }

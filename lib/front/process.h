@@ -23,7 +23,7 @@ class Process {
   // Call once a driver is initialised. Exit handlers run in reverse, so usmm's then runs before the
   // driver's own, and stops all later calls to it.
   void WatchDriver(const void* driver);
-  // Keeps an object that must never be destroyed, where a leak checker can see it.
+  // Keeps an object that must never be destroyed, where a leak checker can see it. It never throws.
   void Abandon(std::shared_ptr<void> object);
 
   WeakList<OpenDevice>& open_devices() { return open_devices_; }
@@ -34,13 +34,20 @@ class Process {
   void Remove(const PoolState& pool);
   std::vector<std::shared_ptr<PoolState>> PoolsOn(const DeviceStreams& device);
 
-  // Applies release thresholds, and gives back the memory of closed pools.
-  void Upkeep();
+  // Applies release thresholds, and gives back the memory of closed pools. `idle` is a device that
+  // has just been waited for. It neither blocks nor throws.
+  void Upkeep(const DeviceStreams* idle = nullptr);
+  // Lets go of all that pools held on devices that have been reset, whose addresses the driver will
+  // hand out again.
+  void DropResetPools();
   // Call after a pool has begun to need that.
   void RequestUpkeep();
 
  private:
-  Process() = default;
+  Process();
+
+  // Runs while the forking thread holds mutex_.
+  void AfterForkInChild();
 
   std::vector<std::shared_ptr<PoolState>> Pools();
 

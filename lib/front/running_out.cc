@@ -7,6 +7,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "lib/base/try.h"
 #include "lib/front/process.h"
 #include "usmm/text.h"
 
@@ -27,7 +28,7 @@ bool DriverRefused(const Error& failure) { return !failure.message.empty(); }
 Pools Rivals(PoolState& pool, const Error& failure) {
   if (!DriverRefused(failure)) return {};
   Pools pools = Process::Get().PoolsOn(pool.device().streams());
-  std::erase_if(pools, [&](const auto& other) { return other.get() == &pool; });
+  std::erase_if(pools, [&](const auto& other) { return other.get() == &pool || other->IsGone(); });
   return pools;
 }
 
@@ -51,12 +52,12 @@ Points Awaited(PoolState& pool, const Pools& rivals) {
 // The last try may free what the driver waits for the whole device to free.
 Result<void*> TryLast(PoolState& pool, Request request, const Pools& rivals,
                       Clock::time_point deadline) {
-  const auto would_wait = [](const auto& other) { return other->allocator().release_would_wait(); };
-  if ((would_wait(&pool) || std::any_of(rivals.begin(), rivals.end(), would_wait)) &&
-      pool.device().streams().AwaitQuiet(deadline)) {
-    TrimAll(rivals, /*may_wait=*/true);
-    request.attempt = Request::Attempt::kMayWait;
+  for (const std::shared_ptr<PoolState>& rival : rivals) {
+    USMM_ASSIGN(const bool releasable, rival->AwaitReleasable(deadline));
+    if (releasable) TrimAll({rival}, /*may_wait=*/true);
   }
+  USMM_ASSIGN(const bool releasable, pool.AwaitReleasable(deadline));
+  if (releasable) request.attempt = Request::Attempt::kMayWait;
   return pool.allocator().Allocate(request);
 }
 
@@ -67,11 +68,14 @@ Result<void*> Recover(PoolState& pool, const Request& request, Result<void*> blo
   while (block.code() == ErrorCode::kOutOfMemory) {
     if (pool.Stats().live_bytes + request.bytes > pool.limit()) return block;
     const Pools rivals = Rivals(pool, block.error());
+    pool.FinishParkedFrees();
+    for (const std::shared_ptr<PoolState>& rival : rivals) rival->FinishParkedFrees();
     const bool in_time = Clock::now() < deadline;
     if (!TrimAll(rivals, /*may_wait=*/false) || !in_time) {
       if (void* ordered = allocator.AllocateBehindPending(request)) return ordered;
       const Points awaited = Awaited(pool, rivals);
-      if (!AwaitAny(awaited, deadline) || !in_time) {
+      USMM_ASSIGN(const bool passed, AwaitAny(awaited, deadline));
+      if (!passed || !in_time) {
         block = TryLast(pool, request, rivals, deadline);
         // That try may itself have set memory on its way back, which is worth one more round.
         if (!in_time || !awaited.empty() || allocator.Awaited().empty()) return block;
@@ -111,7 +115,7 @@ Shortage CauseOf(const PoolState& pool, const PoolStats& stats, std::size_t byte
 
 Result<void*> RunOut(PoolState& pool, Request request, const Error& failure) {
   request.attempt = Request::Attempt::kAgain;
-  const Clock::time_point deadline = Clock::now() + pool.wait_limit();
+  const Clock::time_point deadline = request.budget->Deadline();
   Result<void*> block = failure;
   for (int calls = 0;; ++calls) {
     block = Recover(pool, request, block, std::max(deadline, Clock::now() + kShortestWait));

@@ -15,13 +15,16 @@ Result<void> SynchronizeState(internal::StreamState& stream) {
   USMM_TRY(stream.device.CheckDriver());
   switch (stream.type) {
     case Type::kNative:
-      return static_cast<internal::LazyTimeline&>(*stream.timeline).Synchronize();
+      if (!stream.MayBeDiverted()) return stream.lazy_timeline().Synchronize();
+      break;
     case Type::kCallbacks:
-      internal::AwaitAll({internal::Now(stream.timeline)}, internal::Clock::time_point::max());
+      USMM_TRY(
+          internal::AwaitAll({internal::Now(stream.timeline)}, internal::Clock::time_point::max()));
       return {};
     default:
-      return stream.device.backend().streams().Synchronize(stream.native);
+      break;
   }
+  return stream.device.backend().streams().Synchronize(stream.native);
 }
 
 }  // namespace
@@ -45,11 +48,7 @@ Result<void> Stream::WaitFor(const Stream& other) const {
                                               " cannot wait for one of " +
                                               other.state_->device.device_id());
   }
-  USMM_ASSIGN(NativeFence fence, signaller.streams().CreateFence());
-  Result<void> ordered = signaller.streams().RecordFence(fence, other.native());
-  if (ordered) ordered = waiter.streams().WaitForFence(native(), fence);
-  signaller.streams().DestroyFence(fence);
-  return ordered;
+  return internal::OrderStreams(signaller, other.native(), waiter, native());
 }
 
 Result<void> Stream::Enqueue(std::function<void()> work) const {

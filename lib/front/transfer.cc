@@ -1,12 +1,15 @@
 #include "usmm/transfer.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "lib/base/try.h"
 #include "lib/front/access.h"
+#include "lib/front/advice.h"
 #include "lib/front/fill.h"
 #include "lib/front/locate.h"
+#include "lib/front/pool_state.h"
 #include "lib/front/validation.h"
 
 namespace usmm {
@@ -32,15 +35,30 @@ Result<Located> CheckRows(const void* address, std::size_t pitch, Extent2D exten
   return block;
 }
 
+// A driver copies between any two of its devices, through the host if it must. A fill runs on the
+// stream's device, which has to reach the memory itself.
+enum class Reach : std::uint8_t { kFamily, kDirect };
+
+bool Reaches(const internal::DeviceStreams& device, const Located& block, Reach reach) {
+  if (block.device == nullptr || block.kind != Kind::kDevice) return true;
+  if (block.device->backend().family() != device.backend().family()) return false;
+  return reach == Reach::kFamily || block.device->info().id == device.device_id() ||
+         block.device->HasPeer(device);
+}
+
 Result<void> CheckRowsOnStream(const void* address, std::size_t pitch, Extent2D extent,
-                               const char* action, StreamRef stream) {
+                               const char* action, StreamRef stream, Reach reach) {
   USMM_ASSIGN(const Located block, CheckRows(address, pitch, extent, action));
   const internal::StreamState& state = Access::Unwrap(stream);
-  if (block.device != nullptr && block.kind == Kind::kDevice &&
-      block.device->backend().family() != state.device.backend().family()) {
+  if (!Reaches(state.device, block, reach)) {
+    const bool with_peers = Reaches(state.device, block, Reach::kFamily);
     return Error(ErrorCode::kWrongDevice,
                  absl::StrCat("wrong device: a stream of ", state.device.device_id(), " cannot ",
-                              action, " device memory of ", block.device->info().id));
+                              action, " device memory of ", block.device->info().id,
+                              with_peers ? " without EnablePeerAccess" : ""));
+  }
+  if (block.device != nullptr && &block.device->streams() != &state.device) {
+    USMM_TRY(block.device->streams().CheckDriver());
   }
   return state.CheckTakesWork();
 }
@@ -70,9 +88,7 @@ Range FirstRow(const void* address, Extent2D extent) {
 
 Backend& BackendOf(StreamRef stream) { return Access::Unwrap(stream).device.backend(); }
 
-bool IsShared(const Located& block) {
-  return block.device != nullptr && block.kind == Kind::kShared;
-}
+bool IsShared(const Located& block) { return block.pool != nullptr && block.kind == Kind::kShared; }
 
 }  // namespace
 
@@ -82,8 +98,8 @@ Result<void> Copy(void* to, const void* from, std::size_t bytes, StreamRef strea
 
 Result<void> Copy2D(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch,
                     Extent2D extent, StreamRef stream) {
-  USMM_TRY(CheckRowsOnStream(to, to_pitch, extent, "write", stream));
-  USMM_TRY(CheckRowsOnStream(from, from_pitch, extent, "read", stream));
+  USMM_TRY(CheckRowsOnStream(to, to_pitch, extent, "write", stream, Reach::kFamily));
+  USMM_TRY(CheckRowsOnStream(from, from_pitch, extent, "read", stream, Reach::kFamily));
   if (Overlap(FirstRow(to, extent), to_pitch, FirstRow(from, extent), from_pitch, extent.height)) {
     return Error(ErrorCode::kInvalidArgument, "the source and the destination of a copy overlap");
   }
@@ -98,7 +114,7 @@ Result<void> Fill(void* to, std::size_t bytes, const void* pattern, std::size_t 
 
 Result<void> Fill2D(void* to, std::size_t pitch, Extent2D extent, const void* pattern,
                     std::size_t pattern_size, StreamRef stream) {
-  USMM_TRY(CheckRowsOnStream(to, pitch, extent, "fill", stream));
+  USMM_TRY(CheckRowsOnStream(to, pitch, extent, "fill", stream, Reach::kDirect));
   if (pattern == nullptr) return Error(ErrorCode::kInvalidArgument, "the pattern is null");
   const std::size_t bytes = extent.width * extent.height;
   if (pattern_size == 0 || bytes % pattern_size != 0) {
@@ -125,7 +141,7 @@ Result<void> Advise(const void* address, std::size_t bytes, Advice advice) {
   USMM_ASSIGN(const Located block, CheckRows(address, bytes, {bytes, 1}, "advise on"));
   if (!IsShared(block)) return {};
   USMM_TRY(block.device->streams().CheckDriver());
-  return block.device->backend().transfers().Advise(address, bytes, advice);
+  return internal::GiveAdvice(block, {ToAddress(address), ToAddress(address) + bytes}, advice);
 }
 
 }  // namespace usmm

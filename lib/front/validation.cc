@@ -3,6 +3,7 @@
 #include <string>
 
 #include "absl/strings/str_format.h"
+#include "lib/base/host_heap.h"
 #include "lib/base/try.h"
 #include "usmm/text.h"
 
@@ -28,6 +29,16 @@ Error AboveLimit(const DeviceInfo& device, Kind kind, const std::string& asked, 
 Error NotLive(Address address, const char* action) {
   return Refusal(ErrorCode::kAlreadyFreed, "cannot %s %#x, which is in a pool but in no live block",
                  action, address);
+}
+
+Error NotAStart(ErrorCode fault, const Block& block, Address address, const char* action) {
+  if (fault == ErrorCode::kAlreadyFreed) return NotLive(address, action);
+  if (fault == ErrorCode::kForeignPointer) {
+    return Refusal(fault, "cannot %s %#x, which no usmm pool allocated", action, address);
+  }
+  return Refusal(fault, "cannot %s %#x, which is at offset %d in the block of %s at %#x", action,
+                 address, address - block.range.begin, DescribeBytes(block.range.size()),
+                 block.range.begin);
 }
 
 }  // namespace
@@ -73,15 +84,13 @@ Result<std::size_t> CheckProduct(const DeviceInfo& device, Kind kind, std::size_
 }
 
 Result<void> CheckBlockStart(const Block& block, Address address, const char* action) {
-  if (block.state == Block::State::kFreed) return NotLive(address, action);
-  if (block.pool == nullptr) {
-    return Refusal(ErrorCode::kForeignPointer, "cannot %s %#x, which no usmm pool allocated",
-                   action, address);
-  }
-  if (address == block.range.begin) return {};
-  return Refusal(ErrorCode::kInteriorPointer,
-                 "cannot %s %#x, which is at offset %d in the block of %s at %#x", action, address,
-                 address - block.range.begin, DescribeBytes(block.range.size()), block.range.begin);
+  if (block.pool != nullptr && address == block.range.begin) return {};
+  ErrorCode fault =
+      block.pool != nullptr ? ErrorCode::kInteriorPointer : ErrorCode::kForeignPointer;
+  if (block.state == Block::State::kFreed) fault = ErrorCode::kAlreadyFreed;
+  Result<void> refusal = TerseFailure(fault);
+  IfHeapAllows([&] { refusal = NotAStart(fault, block, address, action); });
+  return refusal;
 }
 
 Result<void> CheckBounds(const Block& block, Range range, const char* action) {

@@ -23,7 +23,7 @@ Result<std::size_t> CheckProduct(const DeviceInfo& device, Kind kind, std::size_
                                  std::size_t size);
 
 // Whether `address` is the start of the live block that was found for it. `action` is "free" or
-// the like.
+// the like. It never throws.
 Result<void> CheckBlockStart(const Block& block, Address address, const char* action);
 // Whether `range` lies inside the block that was found for its start, if any was.
 Result<void> CheckBounds(const Block& block, Range range, const char* action);

@@ -69,6 +69,8 @@ class BlockIndex {
     ++room_;
   }
 
+  // Vacant ones among them.
+  const MetadataVector<Entry>& entries() const { return entries_; }
   std::size_t slots() const { return entries_.size(); }
 
  private:

@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "lib/base/host_heap.h"
+
 namespace usmm::internal {
 
 Address Blocks::AllocateThoroughly(std::size_t bytes, std::size_t alignment) {
@@ -24,6 +26,12 @@ std::size_t Blocks::SizeOf(const Entry& entry) const {
   if ((entry.key & kHuge) == 0) return entry.bytes;
   const std::size_t footprint = placement_.size(entry.node);
   return footprint - static_cast<std::uint32_t>(footprint - entry.bytes);
+}
+
+void Blocks::PrepareForAdd() {
+  constexpr std::size_t kNodesPerAllocation = 2;
+  Prepare();
+  placement_.ReserveNodes(Placement::kNodesPerAdd + kNodesPerAllocation);
 }
 
 void Blocks::Add(const Extent& extent) {
@@ -64,7 +72,8 @@ void Blocks::ResizeCache() {
       index_.slots() < kFewestIndexSlots ? 0 : std::bit_floor(held_bytes_) / held_per_cached_byte;
   if (budget == cache_.budget()) return;
   DrainCache();
-  cache_ = budget > 0 ? SizeCache(rounding_, budget) : SizeCache();
+  cache_ = SizeCache();
+  if (budget > 0) IfHeapAllows([&] { cache_ = SizeCache(rounding_, budget); });
 }
 
 }  // namespace usmm::internal

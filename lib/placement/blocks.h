@@ -20,9 +20,11 @@ class Blocks {
   using Entry = BlockIndex::Entry;
 
   // Flags in an entry's key. A live block with none has a key equal to its address.
-  static constexpr Address kFreed = 1;   // Cached, or waiting for work to finish.
-  static constexpr Address kHuge = 2;    // Entry::bytes has only the low bits of its size.
-  static constexpr Address kMarked = 4;  // For the owner's use.
+  static constexpr Address kFreed = 1;  // Cached, or waiting for work to finish.
+  static constexpr Address kHuge = 2;   // Entry::bytes has only the low bits of its size.
+  // For the owner's use.
+  static constexpr Address kNoted = 4;
+  static constexpr Address kParked = 8;
 
   explicit Blocks(Rounding rounding) : rounding_(rounding) {}
 
@@ -51,6 +53,10 @@ class Blocks {
   // Ends the block's life, but keeps its addresses until Release.
   void Withhold(Entry& entry) { entry.key |= kFreed; }
 
+  const MetadataVector<Entry>& entries() const { return index_.entries(); }
+
+  // Secures the host memory for one Add and one allocation, which then cannot throw.
+  void PrepareForAdd();
   void Add(const Extent& extent);
   std::vector<Range> RemoveFreeGranules();
   // Just `bytes` of them, from the best place. Empty if no range has as many.

@@ -4,6 +4,8 @@
 #include <iterator>
 #include <new>
 
+#include "lib/base/host_heap.h"
+
 namespace usmm::internal {
 
 // The first and the last node are always absent, so every other one has real neighbours.
@@ -55,7 +57,7 @@ Placement::Id Placement::Carve(Id free, Range range) {
 }
 
 void Placement::Add(const Extent& extent) {
-  ReserveNodes(3);
+  ReserveNodes(kNodesPerAdd);
   const Id gap = Find(extent.range.begin);
   FileTail();
   // An absent node of no size is a wall: it keeps its neighbours from merging.
@@ -153,9 +155,12 @@ Placement::Id Placement::Find(Address address) {
     }
     mark = landmarks_.erase(mark);
   }
+  bool marking = true;
   for (int steps = 1; !RangeOf(id).Contains(address); ++steps) {
     id = At(id).next;
-    if (steps % kStride == 0) landmarks_[At(id).begin] = id;
+    if (marking && steps % kStride == 0) {
+      marking = IfHeapAllows([&] { landmarks_[At(id).begin] = id; });
+    }
   }
   return id;
 }

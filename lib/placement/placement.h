@@ -11,10 +11,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <utility>
 #include <vector>
 
-#include "absl/container/btree_map.h"
 #include "lib/base/metadata_vector.h"
 #include "lib/base/range.h"
 #include "lib/placement/bins.h"
@@ -41,14 +41,15 @@ class Placement {
   // Ensures that the next splits allocate nothing, so that none can fail halfway.
   void ReserveNodes(std::size_t count);
 
-  // Makes absent addresses free.
+  // Makes absent addresses free. It allocates nothing if there are kNodesPerAdd spare nodes.
+  static constexpr std::size_t kNodesPerAdd = 3;
   void Add(const Extent& extent);
   // Makes every whole free granule absent, and returns them.
   std::vector<Range> RemoveFreeGranules();
   // The same for one range of `size` bytes, if there is one.
   Range RemoveFreeGranules(std::size_t size);
 
-  // The used node around `address`, or kNone. Amortised logarithmic time.
+  // The used node around `address`, or kNone. Amortised logarithmic time. It never throws.
   Id FindUsed(Address address);
 
   Address begin(Id id) const { return At(id).begin; }
@@ -116,7 +117,7 @@ class Placement {
 
   // Starting points for Find, which alone keeps them: Take and Release pay nothing for it. One is
   // stale once its node begins elsewhere.
-  absl::btree_map<Address, Id> landmarks_;
+  std::map<Address, Id> landmarks_;
 };
 
 inline Placement::Id Placement::Take(std::size_t size) {

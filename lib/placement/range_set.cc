@@ -2,28 +2,35 @@
 
 namespace usmm::internal {
 
-void RangeSet::AddRegion(Range region) {
-  for (const Address wall : {region.begin, region.end}) ++walls_[wall];
+void RangeSet::AddRegion(Range region, WallNodes nodes) {
+  nodes[0].value() = region.begin;
+  nodes[1].value() = region.end;
+  for (Walls::node_type& node : nodes) walls_.insert(std::move(node));
 }
 
 void RangeSet::RemoveRegion(Range region) {
-  for (const Address wall : {region.begin, region.end}) {
-    if (--walls_[wall] == 0) walls_.erase(wall);
-  }
+  for (const Address wall : {region.begin, region.end}) walls_.erase(walls_.find(wall));
 }
 
-void RangeSet::Insert(Range range) {
+void RangeSet::Insert(Range range, Node node) {
   const Range merged = Widen(range);
-  Unlink({merged.begin, range.begin});
-  Unlink({range.end, merged.end});
-  Link(merged);
+  if (merged == range && node.by_end.empty()) node = Node::New();
+  if (merged.begin < range.begin) node = Unlink({merged.begin, range.begin});
+  if (range.end < merged.end) node = Unlink({range.end, merged.end});
+  Link(merged, std::move(node));
 }
 
-void RangeSet::Erase(Range range) {
+RangeSet::Node RangeSet::Erase(Range range, Node node) {
   const Range whole = Around(range.begin);
-  Unlink(whole);
-  Link({whole.begin, range.begin});
-  Link({range.end, whole.end});
+  const Range before = {whole.begin, range.begin};
+  const Range after = {range.end, whole.end};
+  const bool splits = !before.empty() && !after.empty();
+  if (splits && node.by_end.empty()) node = Node::New();
+  Node own = Unlink(whole);
+  if (range == whole) return own;
+  Link(before.empty() ? after : before, std::move(own));
+  if (splits) Link(after, std::move(node));
+  return {};
 }
 
 Range RangeSet::Around(Address address) const {
@@ -61,18 +68,18 @@ std::vector<Range> RangeSet::SmallestFirst() const {
   return ranges;
 }
 
-void RangeSet::Link(Range range) {
-  if (range.empty()) return;
+void RangeSet::Link(Range range, Node node) {
   bytes_ += range.size();
-  by_end_[range.end] = range.begin;
-  by_size_.insert({range.size(), range.begin});
+  node.by_end.key() = range.end;
+  node.by_end.mapped() = range.begin;
+  node.by_size.value() = {range.size(), range.begin};
+  by_end_.insert(std::move(node.by_end));
+  by_size_.insert(std::move(node.by_size));
 }
 
-void RangeSet::Unlink(Range range) {
-  if (range.empty()) return;
+RangeSet::Node RangeSet::Unlink(Range range) {
   bytes_ -= range.size();
-  by_end_.erase(range.end);
-  by_size_.erase({range.size(), range.begin});
+  return {by_end_.extract(range.end), by_size_.extract({range.size(), range.begin})};
 }
 
 }  // namespace usmm::internal

@@ -1,15 +1,19 @@
 // What a pool's strategy does for the front end, which has validated every request and resolved its
-// stream. A strategy never blocks unless told that it may.
+// stream. A strategy never blocks unless told that it may. A method that throws std::bad_alloc has
+// lost nothing, and has neither made nor freed a block.
 #ifndef USMM_LIB_STRATEGY_ALLOCATOR_H_
 #define USMM_LIB_STRATEGY_ALLOCATOR_H_
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <utility>
+#include <vector>
 
+#include "absl/container/inlined_vector.h"
+#include "absl/functional/function_ref.h"
 #include "lib/base/range.h"
+#include "lib/base/try.h"
 #include "lib/streams/stream_state.h"
 #include "usmm/pool.h"
 
@@ -27,32 +31,67 @@ struct Request {
   std::size_t bytes = 0;
   std::size_t alignment = 0;               // At least the device's default.
   const ResolvedStream* stream = nullptr;  // Null if the block must be usable anywhere at once.
+  WaitBudget* budget = nullptr;
   Attempt attempt = Attempt::kFirst;
 
   StreamState* stream_state() const { return stream != nullptr ? stream->state : nullptr; }
 };
 
-// What a freed block has to wait for, besides the stream that allocated it.
+// What a freed block has to wait for, as DecideWaits found. A strategy adds nothing to it.
 struct Disposal {
-  const ResolvedStream* stream = nullptr;  // That of FreeAsync.
   Points after;
-  bool idle = false;  // The caller knows that no work uses the block.
+  // The stream of FreeAsync, whose work counts too. It is not among the points yet, because a
+  // vendor's pool waits for it with no fence.
+  const ResolvedStream* stream = nullptr;
+  bool parked = false;  // The block is no longer live; see Allocator::Park.
+
+  // Makes the stream's work the first of the points.
+  Result<void> MarkStream() {
+    if (stream == nullptr) return {};
+    USMM_ASSIGN(Point freed_on, stream->Mark());
+    after.insert(after.begin(), std::move(freed_on));
+    return {};
+  }
 };
+
+// What calls have told of a live block, for its free to act on. Most blocks have none.
+struct Notes {
+  absl::InlinedVector<std::shared_ptr<StreamState>, 1> uses;  // From RecordUse.
+  std::uint32_t advice_to_clear = 0;                          // A bit for each Advice.
+};
+
+// Shared and never changed, so that looking a block up allocates nothing.
+using SharedNotes = std::shared_ptr<const Notes>;
+using NotesChange = absl::FunctionRef<void(Notes&)>;
+
+inline SharedNotes Changed(const SharedNotes& notes, NotesChange change) {
+  auto changed = notes != nullptr ? std::make_shared<Notes>(*notes) : std::make_shared<Notes>();
+  change(*changed);
+  return changed;
+}
 
 // What lies at an address.
 struct Block {
   enum class State : std::uint8_t { kForeign, kFreed, kLive };
 
   State state = State::kForeign;
-  Range range;  // As requested. This and the rest are set for a live block only.
-  std::shared_ptr<PoolState> pool;
-  Uses uses;
-  std::uint64_t capture = 0;  // The StreamState::capture of the stream that allocated it.
+  Range range = {};  // As requested. This and the rest are set for a live block only.
+  std::shared_ptr<PoolState> pool = nullptr;
+  std::shared_ptr<StreamState> stream = nullptr;  // The one that allocated it, if any.
+  SharedNotes notes = nullptr;
 };
 
 // Thread-safe.
 class Allocator : public Interface {
  public:
+  // What has to hold before all of its idle memory can go back.
+  enum class ReleaseNeeds : std::uint8_t {
+    kNothing,
+    kKnownWorkDone,  // A vendor's pool gives back only the frees that the host has seen finish.
+    kIdleDevice,     // The driver's free waits for the whole device.
+  };
+  enum class Listing : std::uint8_t { kLive, kParked };
+
   // A kOutOfMemory with a message is the backend's. One without means that the limit leaves no
   // room. The front end explains both.
   virtual Result<void*> Allocate(const Request& request) = 0;
@@ -61,22 +100,29 @@ class Allocator : public Interface {
   virtual Result<void*> AllocateQuickly(StreamState* /*stream*/, std::size_t /*bytes*/) {
     return nullptr;
   }
+  // Null unless memory that the pool holds can serve the request.
+  virtual void* AllocateWithoutGrowing(const Request& /*request*/) { return nullptr; }
   // Takes pending memory by making the request's stream wait for it. Null if that does not serve.
   virtual void* AllocateBehindPending(const Request& /*request*/) { return nullptr; }
-  // These two fail with kAlreadyFreed if another thread has freed the block meanwhile.
+
+  // These fail, the first two with kAlreadyFreed, if another thread has freed the block meanwhile.
   virtual Result<void> Free(Address block, Disposal& disposal) = 0;
-  virtual Result<void> AddUse(Address block, std::shared_ptr<StreamState> stream) = 0;
+  virtual Result<void> Annotate(Address block, NotesChange change) = 0;
+  // Ends a block's life with no allocation. It counts as pending, and keeps its memory and its
+  // notes until a Free with Disposal::parked.
+  virtual bool Park(Address block) = 0;
+  // Each as it was while live.
+  virtual std::vector<Block> List(Listing which) = 0;
 
   // What freed memory is waiting for.
   virtual Points Awaited() = 0;
-  // Called when a wait for the whole device has just ended.
-  virtual void OnDeviceIdle() = 0;
+  // Called when a batch of plain frees has finished. The device may be busy again by then.
+  virtual void CollectPlainFrees(bool device_is_idle) = 0;
   virtual Result<void> Reserve(std::size_t bytes) = 0;
   // Returns the bytes released.
   virtual Result<std::size_t> Trim(std::size_t bytes_to_keep, bool may_wait) = 0;
-  // Whether it holds memory that can only go back once the whole device is idle.
-  virtual bool release_would_wait() = 0;
-  // No allocation follows, and every later free has to come through Free.
+  virtual ReleaseNeeds release_needs() = 0;
+  // No allocation follows, and every later free has to come through Free. It never throws.
   virtual void Close() {}
 
   // False, with nothing changed, if the pool holds more than `bytes`.
@@ -84,6 +130,7 @@ class Allocator : public Interface {
   virtual Result<void> SetReleaseThreshold(std::size_t /*bytes*/) { return {}; }
   virtual Result<void> SetPeerAccess(const std::shared_ptr<Backend>& peer, bool allowed) = 0;
 
+  // It never throws.
   virtual PoolStats Stats() = 0;
   // A figure that takes no lock, and may leave out what a vendor's pool has cached.
   virtual std::size_t RoughReservedBytes() const = 0;
@@ -93,6 +140,8 @@ class Allocator : public Interface {
   virtual bool IsEmpty() = 0;
 
   virtual NativePool native() const { return nullptr; }
+  // Whether allocating is itself work on the block's stream, as in a vendor's pool.
+  virtual bool allocates_on_stream() const { return false; }
   // For a shareable pool, the start of the plain allocation around a live block.
   virtual Address PlainAllocationOf(Address block) = 0;
 
@@ -103,11 +152,8 @@ class Allocator : public Interface {
   std::weak_ptr<PoolState> pool_;
 };
 
-inline Error LostRace() { return {ErrorCode::kAlreadyFreed, "another thread has freed the block"}; }
-
-inline void AddOnce(Uses& uses, std::shared_ptr<StreamState> stream) {
-  if (std::find(uses.begin(), uses.end(), stream) == uses.end()) uses.push_back(std::move(stream));
-}
+// A kAlreadyFreed that allocates nothing.
+inline Result<void> LostRace() { return TerseFailure(ErrorCode::kAlreadyFreed); }
 
 }  // namespace usmm::internal
 

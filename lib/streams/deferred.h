@@ -1,13 +1,15 @@
 #ifndef USMM_LIB_STREAMS_DEFERRED_H_
 #define USMM_LIB_STREAMS_DEFERRED_H_
 
-#include <algorithm>
 #include <cstddef>
 #include <iterator>
+#include <list>
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
+#include "lib/base/host_heap.h"
 #include "lib/base/relaxed.h"
 #include "lib/streams/timeline.h"
 
@@ -25,17 +27,16 @@ class Deferred {
     std::vector<Item> items;
     std::size_t bytes = 0;
   };
+  // A list, so that batches change hands with no allocation.
+  using Batches = std::list<Batch>;
 
   std::size_t bytes() const { return bytes_; }
-  const std::vector<Batch>& batches() const { return batches_; }
+  const Batches& batches() const { return batches_; }
 
   void Add(const Points& after, Item item, std::size_t bytes) {
-    const auto oldest =
-        batches_.rbegin() + std::min<std::ptrdiff_t>(kLookBack, std::ssize(batches_));
-    const auto same = std::find_if(batches_.rbegin(), oldest,
-                                   [&](const Batch& batch) { return batch.after == after; });
-    Append(same != oldest ? *same : batches_.emplace_back(Batch{after, {}, 0}), std::move(item),
-           bytes);
+    if (Batch* same = FindRecent(after)) return Append(*same, std::move(item), bytes);
+    batches_.push_back({after, {std::move(item)}, bytes});
+    bytes_ += bytes;
   }
 
   // The same for the present point of one timeline. A run of these touches no reference count.
@@ -46,6 +47,18 @@ class Deferred {
       return Append(batches_.back(), std::move(item), bytes);
     }
     Add(Points{Now(timeline)}, std::move(item), bytes);
+  }
+
+  // Takes over a list of one batch. It never throws.
+  void Add(Batches& one) {
+    const Batch& batch = one.front();
+    bytes_ += batch.bytes;
+    Batch* same = FindRecent(batch.after);
+    const auto merge = [&] {
+      same->items.insert(same->items.end(), batch.items.begin(), batch.items.end());
+      same->bytes += batch.bytes;
+    };
+    if (same == nullptr || !IfHeapAllows(merge)) batches_.splice(batches_.end(), one);
   }
 
   // Appends the points that hold something back, and a passed one for a batch that is ready.
@@ -59,21 +72,39 @@ class Deferred {
     }
   }
 
-  // Removes the batches for whose points `is_safe` holds.
+  // Removes the batches for whose points `is_safe` holds. It never throws.
   template <typename Predicate>
-  std::vector<Batch> Take(const Predicate& is_safe) {
-    std::vector<Batch> taken;
-    auto kept = batches_.begin();
-    for (Batch& batch : batches_) {
-      if (is_safe(batch.after)) {
-        bytes_ -= taken.emplace_back(std::move(batch)).bytes;
-      } else {
-        if (&*kept != &batch) *kept = std::move(batch);
-        ++kept;
-      }
+  Batches Take(const Predicate& is_safe) {
+    Batches taken;
+    for (auto next = batches_.begin(); next != batches_.end();) {
+      const auto batch = next++;
+      if (!is_safe(batch->after)) continue;
+      bytes_ -= batch->bytes;
+      taken.splice(taken.end(), batches_, batch);
     }
-    batches_.erase(kept, batches_.end());
     return taken;
+  }
+
+  // The same, one item at a time, for a `take` that may throw: that item and the rest then stay.
+  // `take` returns the item's bytes.
+  template <typename Predicate, typename Function>
+  void Drain(const Predicate& is_safe, const Function& take) {
+    for (auto batch = batches_.begin(); batch != batches_.end();) {
+      if (!is_safe(batch->after)) {
+        ++batch;
+        continue;
+      }
+      {
+        auto item = batch->items.begin();
+        const absl::Cleanup drop = [&] { batch->items.erase(batch->items.begin(), item); };
+        for (; item != batch->items.end(); ++item) {
+          const std::size_t bytes = take(*item);
+          batch->bytes -= bytes;
+          bytes_ -= bytes;
+        }
+      }
+      batch = batches_.erase(batch);
+    }
   }
 
   // Removes the latest item for which `bytes_if_wanted(after, item)` is not 0.
@@ -96,7 +127,15 @@ class Deferred {
 
  private:
   // How many recent batches a new item may join.
-  static constexpr std::ptrdiff_t kLookBack = 8;
+  static constexpr int kLookBack = 8;
+
+  Batch* FindRecent(const Points& after) {
+    auto batch = batches_.rbegin();
+    for (int looked = 0; looked < kLookBack && batch != batches_.rend(); ++looked, ++batch) {
+      if (batch->after == after) return &*batch;
+    }
+    return nullptr;
+  }
 
   void Append(Batch& batch, Item item, std::size_t bytes) {
     batch.items.push_back(std::move(item));
@@ -104,7 +143,7 @@ class Deferred {
     bytes_ += bytes;
   }
 
-  std::vector<Batch> batches_;
+  Batches batches_;
   Relaxed<std::size_t> bytes_;
 };
 

@@ -1,27 +1,38 @@
-// All the streams of one device: it opens them, resolves bare handles and captures, and as a
-// Timeline stands for the work of the whole device.
+// All the streams of one device: it opens them, and resolves bare handles and captures.
 #ifndef USMM_LIB_STREAMS_DEVICE_STREAMS_H_
 #define USMM_LIB_STREAMS_DEVICE_STREAMS_H_
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <string>
-#include <utility>
+#include <tuple>
+#include <unordered_map>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/hash/hash.h"
+#include "lib/base/detours.h"
 #include "lib/base/mutex.h"
 #include "lib/base/weak_list.h"
-#include "lib/streams/fences.h"
+#include "lib/streams/capture_followers.h"
 #include "lib/streams/stream_state.h"
+#include "lib/streams/stream_timeline.h"
 #include "usmm/stream.h"
 
 namespace usmm::internal {
 
+// Equal for one device and context, with whatever options it was opened.
+struct DeviceKey {
+  const void* family = nullptr;
+  std::string id;
+  NativeContext context = nullptr;
+
+  friend bool operator==(const DeviceKey&, const DeviceKey&) = default;
+};
+
 // Thread-safe. Its mutex is a leaf, and is not held across a driver call that can block.
-class DeviceStreams final : public Timeline, public std::enable_shared_from_this<DeviceStreams> {
+// device_work.cc has the part that concerns the device as a whole.
+class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
  public:
   // The stream closes when the last copy of its handle goes.
   using Handle = std::shared_ptr<StreamState>;
@@ -29,7 +40,7 @@ class DeviceStreams final : public Timeline, public std::enable_shared_from_this
   static std::shared_ptr<DeviceStreams> Make(std::shared_ptr<Backend> backend,
                                              std::string device_id, NativeContext context);
   DeviceStreams(std::shared_ptr<Backend> backend, std::string device_id, NativeContext context);
-  ~DeviceStreams() override;
+  ~DeviceStreams();
 
   Result<Handle> Create();
   Result<Handle> Adopt(NativeStream stream);
@@ -38,42 +49,58 @@ class DeviceStreams final : public Timeline, public std::enable_shared_from_this
   StreamState& default_stream() const { return *default_; }
   StreamState& borrowed() const { return *borrowed_; }
 
-  // `handle` is the stream's own, or the one that came with a kBorrowed stream.
-  Result<ResolvedStream> Resolve(StreamState& stream, NativeStream handle);
+  // `handle` is the stream's own, or with `is_borrowed`, one from Device::Borrow.
+  Result<ResolvedStream> Resolve(StreamState& stream, NativeStream handle, bool is_borrowed);
 
-  Point WholeDevice() { return Now(shared_from_this()); }
-  // Appends the points that cover all work queued so far, known to usmm or not.
-  void MarkAllWork(Points& points);
+  Point WholeDevice() const { return Now(whole_device_); }
+  // Appends the points that cover all work queued so far, known to usmm or not. Work that the
+  // calling thread is itself running is left out, since it is the caller.
+  Result<void> MarkAllWork(Points& points);
   // The same for every device.
-  void MarkAllWorkEverywhere(Points& points);
-  // Waits for the whole device.
+  Result<void> MarkAllWorkEverywhere(Points& points);
+  // Whether the calling thread is running a stream's work, which a wait could be waiting for.
+  static bool InsideWork();
+
+  // Waits for the whole device, unless that would break a capture.
   Result<void> Synchronize();
-  // The same, unless a capture is known, which that would break.
-  void Force() override;
-  Points KnownWork() override;
-  // Whether a call that waits for the whole device would, as far as usmm knows, return at once and
-  // break nothing. Gives the known work until the deadline to finish.
-  bool AwaitQuiet(Clock::time_point deadline);
+  // Whether the streams that usmm knows have been seen idle, by the deadline.
+  Result<bool> AwaitKnownWork(Clock::time_point deadline);
+  // Whether freeing plain memory of this kind, for which the driver waits for the device, would
+  // return at once and break no known capture. Gives the work until the deadline to finish.
+  Result<bool> AwaitIdle(Kind kind, Clock::time_point deadline);
 
   Backend& backend() const { return *backend_; }
   const std::shared_ptr<Backend>& shared_backend() const { return backend_; }
-  const std::string& device_id() const { return device_id_; }
-  // Also true for the same device and context, opened with other options.
-  bool IsSameDevice(const DeviceStreams& other) const;
-  // An error if the backend must not be called any more.
+  const std::string& device_id() const { return key_.id; }
+  bool IsSameDevice(const DeviceStreams& other) const {
+    return this == &other || key_ == other.key_;
+  }
+  // Whether the backend takes new work: not after a fork or a reset, nor while the process exits.
+  bool IsUsable() const { return !IsGone(*backend_) && !backend_->WasReset(); }
   Result<void> CheckDriver() const;
 
  private:
   using Shared = std::shared_ptr<StreamState>;
-  enum class KeyType : std::uint8_t { kStreamId, kHandle, kThread };
+  using Devices = WeakList<DeviceStreams>::Held;
+
+  enum class KeyType : std::uint8_t { kStreamId, kHandle, kThread, kDefault, kInsideWork };
+  using BareKey = std::tuple<KeyType, std::uint64_t, std::uint64_t>;  // With the subcontext last.
 
   struct Capture {
-    std::shared_ptr<std::atomic<bool>> released;
-    absl::flat_hash_map<std::uint64_t, Shared> streams;  // By the serial of the real stream.
-    std::uint64_t number = 0;                            // For StreamState::capture.
+    std::shared_ptr<GraphTimeline::Count> living;
+    std::unordered_map<std::uint64_t, Shared> streams;  // By the serial of the real stream.
+    std::uint64_t number = 0;                           // For StreamState::capture.
+    bool followed = false;
   };
 
-  Shared NewLazyStream(StreamState::Type type, std::unique_ptr<Fences> fences, NativeStream native);
+  static WeakList<DeviceStreams>& All();
+  // Those that can be called and have this key, or with `whole_family`, its family.
+  static Devices Matching(const DeviceKey& key, bool whole_family);
+  static Result<bool> AnyCapturing(const DeviceKey& key, bool whole_family);
+  static std::uint64_t ThreadSerial();
+
+  Shared NewLazyStream(StreamState::Type type, std::unique_ptr<Fences> fences, NativeStream native,
+                       NativeStream fenced);
   Handle Open(Shared stream, bool destroy_on_close);
   void Close(StreamState& stream, bool destroy);
   // Any of them may close at any moment.
@@ -81,34 +108,35 @@ class DeviceStreams final : public Timeline, public std::enable_shared_from_this
 
   Result<void> CheckOwnership(NativeStream stream);
   Result<Shared> FindBare(NativeStream handle);
+  Shared FindBare(const BareKey& key);
+  Shared AddBare(const BareKey& key, StreamState::Type type, std::unique_ptr<Fences> fences);
   Result<Shared> FindCapture(std::uint64_t id, const ResolvedStream& real);
-  void NoteBareCapture(NativeStream handle, bool capturing);
-  bool AnyCapturing();
-  bool AnyOwnCapturing();
-  void ListOwnWork(Points& points);
-  void MarkUnscheduledWork(Points& points);
-  // This and every other for which IsSameDevice holds. A wait for the device concerns them all.
-  WeakList<DeviceStreams>::Held Twins() const;
   // Forgets bare streams and captures that nothing depends on. Needs mutex_.
   void Sweep();
 
+  bool waits_break_all_captures() const;
+  Result<bool> AnyOwnCapturing();
+  Result<void> MarkDriverWork(Points& points);
+  void MarkUnscheduledWork(Points& points);
+  void MarkKnownWork(Points& points);
+
   const std::shared_ptr<Backend> backend_;
   Captures* const captures_;
-  const std::string device_id_;
-  NativeContext context_;
+  DeviceFences* const device_fences_;
+  const DeviceKey key_;
+  const std::shared_ptr<DeviceTimeline> whole_device_;
   const Shared default_;
   const Shared borrowed_;
+  CaptureFollowers followers_;
 
   Mutex mutex_;
-  absl::flat_hash_map<const StreamState*, Shared> open_;
-  absl::flat_hash_map<std::pair<KeyType, std::uint64_t>, Shared> bare_;
-  absl::flat_hash_map<std::uint64_t, Capture> captures_by_id_;
+  std::unordered_map<const StreamState*, Shared> open_;
+  std::unordered_map<BareKey, Shared, absl::Hash<BareKey>> bare_;
+  std::unordered_map<std::uint64_t, Capture> captures_by_id_;
   std::size_t sweep_at_ = 0;
-  // Bare handles that were capturing when last seen, and until when that is taken to hold.
-  absl::flat_hash_map<NativeStream, Clock::time_point> bare_captures_;
-  Relaxed<bool> any_bare_capture_ = false;
-  // Of streams made of callbacks, which a wait for the device does not cover.
+  // Of streams made of callbacks, which a fence over the device does not cover.
   std::vector<std::shared_ptr<Timeline>> unscheduled_;
+  static inline constinit Relaxed<bool> any_unscheduled_ = false;  // On any device.
 };
 
 }  // namespace usmm::internal

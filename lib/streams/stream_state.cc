@@ -4,7 +4,6 @@
 
 #include "lib/base/try.h"
 #include "lib/streams/device_streams.h"
-#include "lib/streams/stream_timeline.h"
 
 namespace usmm::internal {
 namespace {
@@ -28,22 +27,11 @@ Result<void> StreamState::CheckTakesWork() const {
   return Error(ErrorCode::kUnsupported, "a stream made of callbacks cannot be given work");
 }
 
-bool StreamState::IfCapturing(absl::FunctionRef<void()> action) const {
-  if (captures == nullptr || native == nullptr) return false;
-  bool capturing = false;
-  static_cast<LazyTimeline&>(*timeline).IfOpen([&] {
-    capturing = MayBeCapturing();
-    if (capturing) action();
+void StreamState::IfCapturing(absl::FunctionRef<void()> action) const {
+  if (captures == nullptr || native == nullptr) return;
+  lazy_timeline().IfOpen([&] {
+    if (captures->MayBeCapturing(native)) action();
   });
-  return capturing;
-}
-
-std::shared_ptr<StreamState> ResolvedStream::UnmarkedWork(std::uint64_t capture) const {
-  if (!off_limits && (state->capture == 0 || state->capture == capture)) return nullptr;
-  if (named != nullptr) return named->shared_from_this();
-  // A bare handle that cannot be fenced now never can be, so its whole device stands in for it.
-  return std::make_shared<StreamState>(StreamState::Type::kAnonymous, state->device,
-                                       state->device.WholeDevice().timeline);
 }
 
 Result<Point> ResolvedStream::Mark() const {

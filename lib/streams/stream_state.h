@@ -8,10 +8,9 @@
 #include <cstdint>
 #include <memory>
 
-#include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
 #include "lib/base/relaxed.h"
-#include "lib/streams/timeline.h"
+#include "lib/streams/stream_timeline.h"
 
 namespace usmm::internal {
 
@@ -33,14 +32,23 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   StreamState(Type stream_type, DeviceStreams& streams, std::shared_ptr<Timeline> stream_timeline,
               NativeStream stream = nullptr, Captures* capture_queries = nullptr);
 
-  bool MayBeCapturing() const { return captures != nullptr && captures->MayBeCapturing(native); }
-  // The same for a caller who has no Stream, so that its owner may close it and destroy the native
-  // one at any moment. If the answer is yes, `action` runs before that can happen.
-  bool IfCapturing(absl::FunctionRef<void()> action) const;
+  // Whether its work may not go where it usually does, so that a call has to resolve it.
+  bool MayBeDiverted() const { return captures != nullptr && captures->MayBeDiverted(native); }
+  // For a stream that is not diverted: whether a driver call on it breaks no capture. One on the
+  // default stream breaks that of any stream that synchronises with it.
+  bool TakesDriverCalls() const {
+    return native != nullptr || captures == nullptr || !captures->MayBeCapturing(native);
+  }
+  // Runs `action` if this is an open Stream that may be capturing. The caller need not hold it: its
+  // owner cannot close it, and so destroy the native one, until the action is over.
+  void IfCapturing(absl::FunctionRef<void()> action) const;
   // Whether later work on this stream runs after all earlier work, so that it may reuse its frees.
   bool in_order() const { return type != Type::kAnonymous; }
   // Whether its handle may be dead without usmm having been told.
   bool is_bare() const { return type == Type::kBare || type == Type::kAnonymous; }
+
+  // For kNative and kCallbacks.
+  LazyTimeline& lazy_timeline() const { return static_cast<LazyTimeline&>(*timeline); }
 
   // An error unless the driver can be given work for it.
   Result<void> CheckTakesWork() const;
@@ -81,13 +89,7 @@ struct ResolvedStream {
   }
   // The end of the stream's work so far. With a bare handle, this records a fence.
   Result<Point> Mark() const;
-  // What stands for the stream's work that Mark cannot cover, or null: a block from outside the
-  // stream's capture may be in use by work from before it. `capture` is the block's own.
-  std::shared_ptr<StreamState> UnmarkedWork(std::uint64_t capture) const;
 };
-
-// The further streams that use a block.
-using Uses = absl::InlinedVector<std::shared_ptr<StreamState>, 1>;
 
 }  // namespace usmm::internal
 

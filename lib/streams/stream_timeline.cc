@@ -1,9 +1,18 @@
 #include "lib/streams/stream_timeline.h"
 
+#include "absl/cleanup/cleanup.h"
 #include "lib/base/detours.h"
+#include "lib/base/host_heap.h"
 #include "lib/base/try.h"
+#include "lib/streams/waiting_thread.h"
 
 namespace usmm::internal {
+namespace {
+
+// Several times what a GPU takes to finish a fence with no work before it.
+constexpr std::chrono::microseconds kFenceLatency(50);
+
+}  // namespace
 
 FencedTimeline::FencedTimeline(std::shared_ptr<Backend> backend, std::unique_ptr<Fences> fences,
                                Tick start)
@@ -17,20 +26,21 @@ FencedTimeline::~FencedTimeline() {
   for (const Milestone& milestone : milestones_) fences_->Release(milestone.fence);
 }
 
-void FencedTimeline::Poll(Tick tick) {
-  if (IsGone(*backend_)) return;
+Result<void> FencedTimeline::Poll(Tick tick) {
+  if (IsGone(*backend_)) return {};
   const Lock lock(mutex_);
-  if (milestones_.size() >= kMostMilestones) Retire();
-  if (milestones_.size() < kMostMilestones && !Passed(tick)) Cover(tick);
-  Retire();
+  if (milestones_.size() >= kMostMilestones) USMM_TRY(UnlessReset(Retire()));
+  const bool wanted = milestones_.size() < kMostMilestones && !Passed(tick);
+  const Result<void> covered = wanted ? Cover(tick) : Result<void>();
+  const Result<void> retired = Retire();
+  return UnlessReset(covered ? retired : covered);
 }
 
 bool FencedTimeline::OrderBefore(Tick tick, Backend& backend, NativeStream stream) {
   if (IsGone(*backend_)) return false;
   const Lock lock(mutex_);
   if (Passed(tick)) return true;
-  Cover(tick);
-  if (milestones_.empty() || milestones_.back().tick < tick) return false;
+  if (!Cover(tick) || !IsCovered(tick)) return false;
   // Earlier fences count too, in case they are on an earlier stream with the same handle.
   for (const Milestone& milestone : milestones_) {
     if (!fences_->OrderBefore(milestone.fence, backend, stream)) return false;
@@ -39,23 +49,55 @@ bool FencedTimeline::OrderBefore(Tick tick, Backend& backend, NativeStream strea
   return true;
 }
 
-void FencedTimeline::Retire() {
+bool FencedTimeline::IsCovered(Tick tick) const {
+  return Passed(tick) || (!milestones_.empty() && milestones_.back().tick >= tick);
+}
+
+Result<void> FencedTimeline::Retire() {
   auto next = milestones_.begin();
-  Result<bool> done = true;
+  const absl::Cleanup drop = [&] {
+    for (auto it = milestones_.begin(); it != next; ++it) fences_->Release(it->fence);
+    milestones_.erase(milestones_.begin(), next);
+  };
   for (; next != milestones_.end(); ++next) {
-    if (!Passed(next->tick)) done = fences_->IsDone(next->fence);
-    if (!done || !*done) break;
+    if (Passed(next->tick)) continue;
+    const Result<bool> done = fences_->IsDone(next->fence);
+    if (!done && CanStartAfresh()) next = milestones_.end();
+    USMM_TRY(done);
+    if (!*done) break;
     MarkPassed(next->tick);
-    fences_->Release(next->fence);
   }
-  milestones_.erase(milestones_.begin(), next);
-  if (!done) OnFailedQuery();
+  return {};
+}
+
+// With a place to spare, so that a stream that closes needs no memory for its last fence.
+void FencedTimeline::ReserveMilestone() { ReserveFor(milestones_, milestones_.size() + 2); }
+
+void FencedTimeline::AddMilestone(Milestone milestone) {
+  if (milestones_.empty() && source() != Source::kCallbacks) {
+    fence_due_ = Clock::now() + kFenceLatency;
+  }
+  milestones_.push_back(milestone);
+}
+
+Result<void> FencedTimeline::UnlessReset(const Result<void>& outcome) {
+  if (outcome || !backend_->WasReset()) return outcome;
+  MarkPassed(kForever);
+  return {};
+}
+
+Result<void> LazyTimeline::RequestFence(Tick) {
+  if (IsGone(*backend_)) return {};
+  std::unique_lock lock(mutex_);
+  const std::optional<Point> fallback = fallback_;
+  lock.unlock();
+  return fallback ? fallback->timeline->RequestFence(fallback->tick) : Result<void>();
 }
 
 Result<void> LazyTimeline::Synchronize() {
-  const Tick tick = Advance();
+  const Tick tick = BeginWait();
   USMM_TRY(backend_->streams().Synchronize(stream_));
-  MarkPassed(tick);
+  EndWait(tick);
   return {};
 }
 
@@ -65,44 +107,48 @@ void LazyTimeline::IfOpen(absl::FunctionRef<void()> action) {
   if (!closed_) action();
 }
 
-void LazyTimeline::Close(std::optional<Point> fallback, bool used) {
+void LazyTimeline::Close(Point fallback, bool used) {
   if (IsGone(*backend_)) return;
   const Lock lock(mutex_);
   if (!used) {
     closed_ = true;
     return MarkPassed(kForever);
   }
-  // Worth a second try, since the fallback holds memory until someone waits for the whole device.
-  for (int tries = 0; tries < 2 && !closed_; ++tries) closed_ = Record(/*last=*/true);
+  // Worth a second try, since the fallback holds memory until someone fences the whole device.
+  for (int tries = 0; tries < 2 && !closed_; ++tries) {
+    IfHeapAllows([&] {
+      const Result<bool> recorded = Record(/*last=*/true);
+      closed_ = recorded && *recorded;
+    });
+  }
   if (!std::exchange(closed_, true)) fallback_ = std::move(fallback);
-  Retire();
+  IfHeapAllows([&] { (void)Retire(); });
 }
 
-void LazyTimeline::Cover(Tick tick) {
-  if (fallback_ && fallback_->passed()) MarkPassed(kForever);
-  if (!closed_ && (milestones_.empty() || milestones_.back().tick < tick)) Record(/*last=*/false);
+Result<void> LazyTimeline::Cover(Tick tick) {
+  if (fallback_) {
+    USMM_TRY(fallback_->timeline->Poll(fallback_->tick));
+    if (fallback_->passed()) MarkPassed(kForever);
+  }
+  if (closed_ || IsCovered(tick)) return {};
+  ReserveMilestone();
+  USMM_TRY(Record(/*last=*/false));
+  return {};
 }
 
 // Another thread may begin a capture on the stream at any moment. Recording into a capture does it
 // no harm, but querying that fence would break it. So look before and after, and drop the fence.
-bool LazyTimeline::Record(bool last) {
-  if (fences_->MayBeCapturing(stream_)) return false;
+Result<bool> LazyTimeline::Record(bool last) {
+  USMM_ASSIGN(const bool captured_before, fences_->WouldBeCaptured(stream_));
+  if (captured_before) return false;
   const Tick tick = last ? kForever : Advance();
-  const Result<Fences::Fence> fence = fences_->Record(stream_, std::nullopt);
-  if (!fence) return false;
-  if (fences_->MayBeCapturing(stream_)) {
-    fences_->Release(*fence);
-    return false;
-  }
-  milestones_.push_back({tick, *fence});
+  USMM_ASSIGN(const Fences::Fence fence, fences_->Record(stream_, std::nullopt));
+  absl::Cleanup drop = [&] { fences_->Release(fence); };
+  USMM_ASSIGN(const bool captured_after, fences_->WouldBeCaptured(stream_));
+  if (captured_after) return false;
+  std::move(drop).Cancel();
+  AddMilestone({tick, fence});
   return true;
-}
-
-// A whole capture can slip between the two looks. Its fence fails every query, so start afresh.
-void LazyTimeline::OnFailedQuery() {
-  if (closed_) return;
-  for (const Milestone& milestone : milestones_) fences_->Release(milestone.fence);
-  milestones_.clear();
 }
 
 Result<void> EagerTimeline::Touch(NativeStream stream) {
@@ -111,13 +157,63 @@ Result<void> EagerTimeline::Touch(NativeStream stream) {
     USMM_TRY(fences_->Record(stream, milestones_.back().fence));
     return {};
   }
-  if (milestones_.size() >= kMostMilestones) Retire();
+  if (milestones_.size() >= kMostMilestones) (void)Retire();
+  ReserveMilestone();
   USMM_ASSIGN(const Fences::Fence fence, fences_->Record(stream, std::nullopt));
-  milestones_.push_back({Advance() + 1, fence});
+  AddMilestone({Advance() + 1, fence});
   last_is_awaited_ = false;
   return {};
 }
 
-void EagerTimeline::Cover(Tick tick) { last_is_awaited_ |= tick == now(); }
+Result<void> EagerTimeline::Cover(Tick tick) {
+  last_is_awaited_ |= tick == now();
+  return {};
+}
+
+DeviceTimeline::DeviceTimeline(const std::shared_ptr<Backend>& backend,
+                               std::function<Result<bool>()> any_capturing)
+    : FencedTimeline(backend,
+                     backend->device_fences() != nullptr
+                         ? WholeDeviceFences(*backend, DeviceFences::Scope::kAllWork)
+                         : WaitingThreadFences(backend),
+                     1),
+      any_capturing_(std::move(any_capturing)) {}
+
+Result<void> DeviceTimeline::RequestFence(Tick tick) {
+  if (IsGone(*backend_)) return {};
+  if (const Lock lock(mutex_); !NeedsFence(tick)) return {};
+  return UnlessReset(Record(tick));
+}
+
+bool DeviceTimeline::NeedsFence(Tick tick) {
+  if (milestones_.size() >= kMostMilestones) (void)Retire();
+  return !IsCovered(tick) && milestones_.size() < kMostMilestones && fences_->CanRecord();
+}
+
+Result<void> DeviceTimeline::Record(Tick tick) {
+  USMM_ASSIGN(const bool capturing, any_capturing_());
+  const Lock lock(mutex_);
+  if (capturing || !NeedsFence(tick)) return {};
+  ReserveMilestone();
+  const Tick covered = Advance();
+  USMM_ASSIGN(const Fences::Fence fence, fences_->Record(nullptr, std::nullopt));
+  AddMilestone({covered, fence});
+  return {};
+}
+
+bool DeviceTimeline::WillPass(Tick tick) {
+  if (IsGone(*backend_)) return Passed(tick);
+  const Lock lock(mutex_);
+  return IsCovered(tick);
+}
+
+Result<void> DeviceTimeline::Synchronize() {
+  const Tick tick = BeginWait();
+  USMM_TRY(backend_->streams().SynchronizeAll());
+  EndWait(tick);
+  const Lock lock(mutex_);
+  fences_->OnDeviceIdle();
+  return {};
+}
 
 }  // namespace usmm::internal

@@ -1,16 +1,18 @@
-// The timelines of streams. They differ in who may record a fence, and when.
+// The kinds of timeline. They differ in who may record a fence, and when.
 #ifndef USMM_LIB_STREAMS_STREAM_TIMELINE_H_
 #define USMM_LIB_STREAMS_STREAM_TIMELINE_H_
 
 #include <atomic>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <utility>
-#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
 #include "lib/base/mutex.h"
+#include "lib/base/relaxed.h"
 #include "lib/streams/fences.h"
 #include "lib/streams/timeline.h"
 
@@ -21,8 +23,13 @@ class FencedTimeline : public Timeline {
  public:
   ~FencedTimeline() override;
 
-  void Poll(Tick tick) override;
+  Result<void> Poll(Tick tick) override;
+  Clock::time_point fence_due() const override { return fence_due_; }
   bool OrderBefore(Tick tick, Backend& backend, NativeStream stream) override;
+
+  // For a caller who waits for the work by other means: one before that wait, and one after it.
+  Tick BeginWait() { return Advance(); }
+  void EndWait(Tick tick) { MarkPassed(tick); }
 
  protected:
   struct Milestone {
@@ -35,16 +42,29 @@ class FencedTimeline : public Timeline {
 
   FencedTimeline(std::shared_ptr<Backend> backend, std::unique_ptr<Fences> fences, Tick start);
 
-  // These need mutex_. Cover tries to give `tick` a fence that will stay where it is. Retire drops
-  // the fences that have finished.
-  virtual void Cover(Tick tick) = 0;
-  void Retire();
-  virtual void OnFailedQuery() {}
+  // The rest needs mutex_.
+
+  // Tries to give `tick` a fence that will stay where it is.
+  virtual Result<void> Cover(Tick tick) = 0;
+  // Whether ticks that have lost their fences can be given a new one.
+  virtual bool CanStartAfresh() const { return false; }
+
+  bool IsCovered(Tick tick) const;
+  // Drops the fences that have finished.
+  Result<void> Retire();
+  // Call before recording, so that AddMilestone cannot fail.
+  void ReserveMilestone();
+  void AddMilestone(Milestone milestone);
+  // The work of a device that has been reset is gone, so that failure lets every tick pass.
+  Result<void> UnlessReset(const Result<void>& outcome);
 
   const std::shared_ptr<Backend> backend_;
   Mutex mutex_;
   const std::unique_ptr<Fences> fences_;
-  std::vector<Milestone> milestones_;  // Oldest first.
+  absl::InlinedVector<Milestone, 2> milestones_;  // Oldest first.
+
+ private:
+  Relaxed<Clock::time_point> fence_due_;
 };
 
 // A stream that stays valid until Close, so any thread can record a fence on it at any time.
@@ -54,53 +74,81 @@ class LazyTimeline final : public FencedTimeline {
                NativeStream stream)
       : FencedTimeline(std::move(backend), std::move(fences), 1), stream_(stream) {}
 
+  Result<void> RequestFence(Tick tick) override;
+
   Result<void> Synchronize();
   // Records a last fence, and never touches the stream again. If that cannot be done, all ticks
-  // pass with `fallback`. A stream that no memory has `used` needs no fence.
-  void Close(std::optional<Point> fallback, bool used);
+  // pass with `fallback`. A stream that no memory has `used` needs no fence. It never throws.
+  void Close(Point fallback, bool used);
   // Runs `action` unless the stream has closed, and keeps it from closing meanwhile.
   void IfOpen(absl::FunctionRef<void()> action);
 
  private:
-  void Cover(Tick tick) override;
-  void OnFailedQuery() override;
-  bool Record(bool last);
+  Result<void> Cover(Tick tick) override;
+  // A whole capture can slip between Record's two looks, and its fence then fails every query.
+  bool CanStartAfresh() const override { return !closed_; }
+  // False if the stream is capturing.
+  Result<bool> Record(bool last);
 
   NativeStream stream_;
   bool closed_ = false;
   std::optional<Point> fallback_;
 };
 
-// A stream known by a bare handle, which is valid only during the call that passed it.
+// Work that can be fenced only during a call of the caller's, such as a bare handle's.
 class EagerTimeline final : public FencedTimeline {
  public:
-  // Without `one_stream`, the handle may have meant another stream each time.
-  EagerTimeline(const std::shared_ptr<Backend>& backend, bool one_stream)
-      : FencedTimeline(backend, DriverFences(*backend), 0), one_stream_(one_stream) {}
+  // Without `one_stream`, each fence may be on another stream.
+  EagerTimeline(std::shared_ptr<Backend> backend, std::unique_ptr<Fences> fences, bool one_stream)
+      : FencedTimeline(std::move(backend), std::move(fences), 0), one_stream_(one_stream) {}
 
   // Makes now() stand for the work queued on the stream so far.
   Result<void> Touch(NativeStream stream);
 
  private:
-  void Cover(Tick tick) override;
+  Result<void> Cover(Tick tick) override;
 
   const bool one_stream_;
   // Until someone waits for the last fence, Touch moves it and needs no new one.
   bool last_is_awaited_ = false;
 };
 
-// One stream of a capture. Its single tick passes when the flag is set.
+// All streams of a device, also those that usmm never saw.
+class DeviceTimeline final : public FencedTimeline {
+ public:
+  // `any_capturing` tells whether a fence would break a capture that usmm knows of.
+  DeviceTimeline(const std::shared_ptr<Backend>& backend,
+                 std::function<Result<bool>()> any_capturing);
+
+  Result<void> RequestFence(Tick tick) override;
+  bool WillPass(Tick tick) override;
+
+  Result<void> Synchronize();
+
+ private:
+  Result<void> Cover(Tick) override { return {}; }
+  bool CanStartAfresh() const override { return true; }
+  bool NeedsFence(Tick tick);
+  Result<void> Record(Tick tick);
+
+  const std::function<Result<bool>()> any_capturing_;
+};
+
+// One stream of a capture. Its single tick passes once the count of living graphs is 0.
 class GraphTimeline final : public Timeline {
  public:
-  explicit GraphTimeline(std::shared_ptr<const std::atomic<bool>> released)
-      : Timeline(Source::kGraph, 1), released_(std::move(released)) {}
+  using Count = std::atomic<int>;
 
-  void Poll(Tick) override {
-    if (*released_) MarkPassed(kForever);
+  explicit GraphTimeline(std::shared_ptr<const Count> living)
+      : Timeline(Source::kGraph, 1), living_(std::move(living)) {}
+
+  Result<void> Poll(Tick) override {
+    if (*living_ == 0) MarkPassed(kForever);
+    return {};
   }
 
  private:
-  const std::shared_ptr<const std::atomic<bool>> released_;
+  const std::shared_ptr<const Count> living_;
 };
 
 }  // namespace usmm::internal

@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <thread>
-
-#include "absl/container/flat_hash_map.h"
-#include "absl/functional/function_ref.h"
+#include <utility>
 
 namespace usmm::internal {
 namespace {
@@ -14,13 +12,54 @@ namespace {
 // vain, since only the caller can destroy one.
 constexpr std::chrono::milliseconds kGraphPatience(50);
 
+// One failure can be a passing one, such as a fence that a capture swallowed. A context that has
+// met a fault fails for good.
+constexpr int kFailuresInARow = 3;
+
+bool AnyPassed(const Points& points) {
+  return std::any_of(points.begin(), points.end(), std::mem_fn(&Point::passed));
+}
+
+// Asks each timeline about its latest point, and returns the first failure.
+Result<void> PollEach(const Points& points, bool request_fences) {
+  absl::InlinedVector<std::pair<Timeline*, Tick>, 8> open;
+  for (const Point& point : points) {
+    if (!point.passed()) open.emplace_back(point.timeline.get(), point.tick);
+  }
+  std::sort(open.begin(), open.end(), std::greater());
+  Result<void> outcome;
+  const Timeline* last = nullptr;
+  for (const auto& [timeline, tick] : open) {
+    if (std::exchange(last, timeline) == timeline) continue;
+    const Result<void> requested = request_fences ? timeline->RequestFence(tick) : Result<void>();
+    const Result<void> polled = timeline->Poll(tick);
+    if (outcome && !timeline->Passed(tick)) outcome = requested ? polled : requested;
+  }
+  return outcome;
+}
+
+Clock::time_point LatestFenceDue(const Points& points) {
+  Clock::time_point latest;
+  for (const Point& point : points) {
+    if (!point.passed()) latest = std::max(latest, point.timeline->fence_due());
+  }
+  return latest;
+}
+
 // No driver call waits with a time limit, so this polls, and sleeps a share of the time gone by.
-bool PollUntil(absl::FunctionRef<bool()> done, Clock::time_point deadline) {
+// The last poll begins after the deadline, however long the thread was preempted.
+Result<bool> PollUntil(bool (*done)(const Points&), const Points& points,
+                       Clock::time_point deadline) {
   constexpr std::chrono::microseconds kSpin(50);
   constexpr std::chrono::microseconds kLongestSleep(500);
-  for (const Clock::time_point start = Clock::now(); !done();) {
-    const Clock::time_point now = Clock::now();
-    if (now >= deadline) return false;
+  const Clock::time_point start = Clock::now();
+  int failures = 0;
+  for (Clock::time_point now = start; !done(points); now = Clock::now()) {
+    const Result<void> polled = PollEach(points, /*request_fences=*/true);
+    if (done(points)) break;
+    failures = polled ? 0 : failures + 1;
+    if (failures == kFailuresInARow) return polled.error();
+    if (failures == 0 && now >= deadline && now >= LatestFenceDue(points)) return false;
     if (now - start < kSpin) {
       std::this_thread::yield();
     } else {
@@ -28,15 +67,6 @@ bool PollUntil(absl::FunctionRef<bool()> done, Clock::time_point deadline) {
     }
   }
   return true;
-}
-
-bool AnyPassed(const Points& points) {
-  return std::any_of(points.begin(), points.end(), std::mem_fn(&Point::passed));
-}
-
-bool PollForAll(const Points& points) {
-  Poll(points);
-  return AllPassed(points);
 }
 
 }  // namespace
@@ -51,43 +81,20 @@ bool AllPassed(const Points& points) {
   return std::all_of(points.begin(), points.end(), std::mem_fn(&Point::passed));
 }
 
-void Poll(const Points& points) {
-  if (points.size() == 1) {
-    if (!points[0].passed()) points[0].timeline->Poll(points[0].tick);
-    return;
-  }
-  absl::flat_hash_map<Timeline*, Tick> latest;
-  for (const Point& point : points) {
-    if (point.passed()) continue;
-    Tick& tick = latest[point.timeline.get()];
-    tick = std::max(tick, point.tick);
-  }
-  for (const auto& [timeline, tick] : latest) timeline->Poll(tick);
+void Poll(const Points& points) { (void)PollEach(points, /*request_fences=*/false); }
+
+void RequestFencesAndPoll(const Points& points) { (void)PollEach(points, /*request_fences=*/true); }
+
+Result<bool> AwaitAll(const Points& points, Clock::time_point deadline) {
+  return PollUntil(AllPassed, points, deadline);
 }
 
-bool AwaitAll(const Points& points, Clock::time_point deadline) {
-  return PollUntil([&] { return PollForAll(points); }, deadline);
-}
-
-bool AwaitAny(const Points& points, Clock::time_point deadline) {
+Result<bool> AwaitAny(const Points& points, Clock::time_point deadline) {
   if (points.empty()) return false;
-  absl::flat_hash_map<Timeline*, Points> devices;
-  bool only_graphs = true;
-  for (const Point& point : points) {
-    Timeline* timeline = point.timeline.get();
-    only_graphs &= timeline->source() == Timeline::Source::kGraph;
-    if (timeline->source() == Timeline::Source::kDevice && !devices.contains(timeline)) {
-      devices[timeline] = timeline->KnownWork();
-    }
-  }
-  const auto any_passed = [&] {
-    Poll(points);
-    for (const auto& [device, known_work] : devices) {
-      if (!AnyPassed(points) && PollForAll(known_work)) device->Force();
-    }
-    return AnyPassed(points);
-  };
-  return PollUntil(any_passed,
+  const bool only_graphs = std::all_of(points.begin(), points.end(), [](const Point& point) {
+    return point.timeline->source() == Timeline::Source::kGraph;
+  });
+  return PollUntil(AnyPassed, points,
                    only_graphs ? std::min(deadline, Clock::now() + kGraphPatience) : deadline);
 }
 

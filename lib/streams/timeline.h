@@ -1,7 +1,7 @@
 // Timelines say when memory is safe to hand on. A Point on one stands for all the work that was
 // queued there when the point was taken, and has passed once that work is done.
 //
-// Taking a point costs one load. The fence that proves it is recorded only when someone polls.
+// Taking a point costs one load. The fence that proves it is recorded only when someone asks.
 #ifndef USMM_LIB_STREAMS_TIMELINE_H_
 #define USMM_LIB_STREAMS_TIMELINE_H_
 
@@ -9,6 +9,7 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "absl/container/inlined_vector.h"
 #include "usmm/backend.h"
@@ -30,13 +31,13 @@ struct Point {
 
 using Points = absl::InlinedVector<Point, 2>;
 
-// Thread-safe.
+// Thread-safe. No method waits for the work.
 class Timeline : public Interface {
  public:
   enum class Source {
     kStream,     // Passes as the stream's work finishes.
     kCallbacks,  // The same, for work that the driver does not run.
-    kDevice,     // Passes when someone waits for the whole device.
+    kDevice,     // Passes as the work of all the device's streams finishes.
     kGraph,      // Passes when the graph can run no more.
   };
 
@@ -45,16 +46,21 @@ class Timeline : public Interface {
   // As far as is known, with no driver call.
   bool Passed(Tick tick) const { return tick <= passed_.load(std::memory_order_acquire); }
 
-  // Learns what has passed, and sees to it that `tick` can. Never blocks.
-  virtual void Poll(Tick /*tick*/) {}
+  // Learns what has passed, and gives `tick` a fence if that disturbs nothing.
+  virtual Result<void> Poll(Tick tick) = 0;
+  // A fence over a whole device breaks any capture that usmm does not know of. So Poll records
+  // none, and only callers who need the memory ask for one here.
+  virtual Result<void> RequestFence(Tick /*tick*/) { return {}; }
+  // Whether `tick` will pass with no further RequestFence.
+  virtual bool WillPass(Tick /*tick*/) { return true; }
+  // Even with no work before it, a driver's fence takes a moment to finish. Until this time, an
+  // unfinished fence is no sign that the device is busy.
+  virtual Clock::time_point fence_due() const { return {}; }
+
   // Makes later work on `stream` wait for `tick`, if that can be done.
   virtual bool OrderBefore(Tick /*tick*/, Backend& /*backend*/, NativeStream /*stream*/) {
     return false;
   }
-
-  // For kDevice: the work that Force is known to wait for, and the wait itself.
-  virtual Points KnownWork() { return {}; }
-  virtual void Force() {}
 
  protected:
   static constexpr Tick kForever = UINT64_MAX;
@@ -76,13 +82,35 @@ inline bool Point::passed() const { return timeline->Passed(tick); }
 inline Point Now(const std::shared_ptr<Timeline>& timeline) { return {timeline, timeline->now()}; }
 
 bool AllPassed(const Points& points);
-// Polls each timeline once.
-void Poll(const Points& points);
 
-// These block, so they are called with no lock held. They return false at the deadline.
-bool AwaitAll(const Points& points, Clock::time_point deadline);
-// Waits for a whole device if a point needs that, but not before the device's known work is done.
-bool AwaitAny(const Points& points, Clock::time_point deadline);
+// These two ask each timeline once. A failure leaves its points as they are, and is for whoever
+// waits for them to report.
+void Poll(const Points& points);
+void RequestFencesAndPoll(const Points& points);
+
+// A deadline that has passed. A wait with it only gives new fences their moment to finish.
+inline constexpr Clock::time_point kNoWait = {};
+
+// These block, so they are called with no lock held. They request the fences that they need, and
+// return false at the deadline. If the driver keeps failing, they return its error at once.
+Result<bool> AwaitAll(const Points& points, Clock::time_point deadline);
+Result<bool> AwaitAny(const Points& points, Clock::time_point deadline);
+
+// The time that one call may spend in all its waits together. It runs from the first of them, so a
+// call that never waits does not read the clock.
+class WaitBudget {
+ public:
+  explicit WaitBudget(Clock::duration limit) : limit_(limit) {}
+
+  Clock::time_point Deadline() {
+    if (!deadline_) deadline_ = Clock::now() + limit_;
+    return *deadline_;
+  }
+
+ private:
+  Clock::duration limit_;
+  std::optional<Clock::time_point> deadline_;
+};
 
 }  // namespace usmm::internal
 

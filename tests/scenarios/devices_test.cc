@@ -64,7 +64,7 @@ TEST_P(TwoDevices, OnlyHostAndSharedBlocksWorkOnAnotherDevicesStream) {
 }
 
 TEST_P(TwoDevices, APlainFreeCoversWorkOnEveryDeviceThatCanReachTheBlock) {
-  config.queries_per_progress = 1000;
+  config.queries_per_progress = 10;
   const Pool pool = NewPool();
   const Device second = OpenDevice(1);
   second.EnablePeerAccess(device()).value();

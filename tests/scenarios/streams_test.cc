@@ -149,7 +149,7 @@ TEST_P(Reuse, AStreamWithRoomToGrowDoesNotWaitForAStalledOne) {
 }
 
 TEST_P(Reuse, APlainFreeCoversAStreamThatUsmmHasNeverSeen) {
-  config.queries_per_progress = 1000;
+  config.queries_per_progress = 10;
   const Pool pool = NewPool();
   NativeStream unseen = sim::CreateStream();
   // Enough rounds to complete several batches of frees.

@@ -1,0 +1,56 @@
+// Paces a pool's plain frees, which wait for all work on the device.
+//
+// They share their fences: the free that completes a batch records them, and returns. If the work
+// falls behind, it is the request that would grow the pool that waits, within its time limit.
+#ifndef USMM_LIB_FRONT_PLAIN_FREES_H_
+#define USMM_LIB_FRONT_PLAIN_FREES_H_
+
+#include <atomic>
+#include <cstddef>
+
+#include "lib/base/mutex.h"
+#include "lib/front/device_state.h"
+#include "lib/strategy/allocator.h"
+#include "lib/streams/deferred.h"
+
+namespace usmm::internal {
+
+// Thread-safe. Its mutex is a leaf.
+class PlainFrees {
+ public:
+  PlainFrees(DeviceState& device, Kind kind, Allocator& allocator);
+
+  // Counts a free, and says whether a batch has finished. It neither blocks nor throws.
+  bool Count(std::size_t bytes);
+
+  // Whether enough is waiting that a request should look here before it grows the pool.
+  bool has_backlog() const { return unfinished_.bytes() >= kFewestBatchedBytes; }
+  // Waits while the unfinished batches hold too much.
+  void AwaitRoom(WaitBudget& budget);
+
+ private:
+  static constexpr std::size_t kFewestBatchedBytes = 8 * kMiB;
+
+  bool CloseBatch();
+  // Hands the finished batches to the pool, and says whether there were any.
+  bool Retire(bool device_is_idle);
+  // What the oldest unfinished batch waits for.
+  Points Oldest();
+
+  DeviceState& device_;
+  const Kind kind_;
+  Allocator& allocator_;
+
+  // The open batch: how near it is to full, and its bytes.
+  alignas(64) std::atomic<std::size_t> fill_ = 0;
+  std::atomic<std::size_t> open_bytes_ = 0;
+
+  Mutex mutex_;
+  struct Nothing {};
+  Deferred<Nothing> unfinished_;
+  std::atomic<std::size_t> tolerated_bytes_ = 0;  // Raised when a wait has run out.
+};
+
+}  // namespace usmm::internal
+
+#endif  // USMM_LIB_FRONT_PLAIN_FREES_H_

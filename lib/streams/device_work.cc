@@ -1,0 +1,154 @@
+// The work of a device as a whole: the points that cover it, the waits for it, and the captures
+// that those would break. A device that is open several times counts as one.
+
+#include <algorithm>
+#include <utility>
+
+#include "lib/base/detours.h"
+#include "lib/base/try.h"
+#include "lib/streams/device_streams.h"
+
+namespace usmm::internal {
+
+DeviceStreams::Devices DeviceStreams::Matching(const DeviceKey& key, bool whole_family) {
+  Devices matching;
+  for (std::shared_ptr<DeviceStreams>& device : All().Living()) {
+    const bool matches = whole_family ? device->key_.family == key.family : device->key_ == key;
+    if (matches && device->IsUsable()) {
+      matching.push_back(std::move(device));
+    }
+  }
+  return matching;
+}
+
+bool DeviceStreams::waits_break_all_captures() const {
+  return captures_ != nullptr && captures_->waits_break_all_captures();
+}
+
+Result<bool> DeviceStreams::AnyCapturing(const DeviceKey& key, bool whole_family) {
+  for (const std::shared_ptr<DeviceStreams>& device : Matching(key, whole_family)) {
+    const Result<bool> capturing = device->AnyOwnCapturing();
+    // A device that has met a fault has no capture left to break, and its error is its own.
+    if (capturing ? *capturing : device->key_ == key) return capturing;
+  }
+  return false;
+}
+
+Result<bool> DeviceStreams::AnyOwnCapturing() {
+  if (captures_ == nullptr) return false;
+  Result<bool> capturing = IsCapturing(captures_, backend_->streams().own_default());
+  for (const Shared& stream : OpenStreams()) {
+    if (!capturing || *capturing) break;
+    stream->IfCapturing([&] { capturing = IsCapturing(captures_, stream->native); });
+  }
+  return !capturing || *capturing ? capturing : followers_.AnyCapturing();
+}
+
+bool DeviceStreams::InsideWork() {
+  const Devices devices = All().Living();
+  return std::any_of(devices.begin(), devices.end(), [](const auto& device) {
+    return device->device_fences_ != nullptr && device->device_fences_->InsideWork();
+  });
+}
+
+Result<void> DeviceStreams::MarkAllWork(Points& points) {
+  USMM_TRY(MarkDriverWork(points));
+  if (!any_unscheduled_) return {};
+  for (const auto& device : Matching(key_, /*whole_family=*/false)) {
+    device->MarkUnscheduledWork(points);
+  }
+  return {};
+}
+
+Result<void> DeviceStreams::MarkAllWorkEverywhere(Points& points) {
+  if (All().size_bound() == 1) return MarkAllWork(points);
+  for (const std::shared_ptr<DeviceStreams>& device : All().Living()) {
+    if (IsGone(device->backend())) continue;
+    USMM_TRY(device->MarkDriverWork(points));
+    if (any_unscheduled_) device->MarkUnscheduledWork(points);
+  }
+  return {};
+}
+
+// The device's own timeline is fenced later and by anyone, so it would count the caller's piece of
+// work too, and a long one would never see its own frees again.
+Result<void> DeviceStreams::MarkDriverWork(Points& points) {
+  if (device_fences_ == nullptr || !device_fences_->InsideWork()) {
+    points.push_back(WholeDevice());
+    return {};
+  }
+  const BareKey key = {KeyType::kInsideWork, ThreadSerial(), 0};
+  Shared others = FindBare(key);
+  if (others == nullptr) {
+    others = AddBare(key, StreamState::Type::kAnonymous,
+                     WholeDeviceFences(*backend_, DeviceFences::Scope::kOtherWork));
+  }
+  USMM_TRY(static_cast<EagerTimeline&>(*others->timeline).Touch(nullptr));
+  points.push_back(Now(others->timeline));
+  return others->timeline->Poll(points.back().tick);
+}
+
+void DeviceStreams::MarkUnscheduledWork(Points& points) {
+  const Lock lock(mutex_);
+  for (const std::shared_ptr<Timeline>& timeline : unscheduled_) {
+    if (Point point = Now(timeline); !point.passed()) points.push_back(std::move(point));
+  }
+}
+
+void DeviceStreams::MarkKnownWork(Points& points) {
+  if (default_->used) points.push_back(Now(default_->timeline));
+  for (const Shared& stream : OpenStreams()) {
+    stream->used = true;
+    if (stream->type == StreamState::Type::kNative) points.push_back(Now(stream->timeline));
+  }
+  const Lock lock(mutex_);
+  for (const auto& [key, stream] : bare_) points.push_back(Now(stream->timeline));
+}
+
+Result<void> DeviceStreams::Synchronize() {
+  USMM_TRY(CheckDriver());
+  USMM_ASSIGN(const bool capturing, AnyCapturing(key_, waits_break_all_captures()));
+  if (capturing) {
+    return Error(ErrorCode::kInvalidArgument,
+                 "waiting for the whole device would break the graph capture of a stream");
+  }
+  // The wait covers each stream too, which spares them a fence each.
+  std::vector<std::pair<Shared, Tick>> covered = {
+      {default_, default_->lazy_timeline().BeginWait()}};
+  for (const Shared& stream : OpenStreams()) {
+    if (stream->type != StreamState::Type::kNative) continue;
+    covered.emplace_back(stream, stream->lazy_timeline().BeginWait());
+  }
+  USMM_TRY(whole_device_->Synchronize());
+  for (const auto& [stream, tick] : covered) stream->lazy_timeline().EndWait(tick);
+  return {};
+}
+
+Result<bool> DeviceStreams::AwaitKnownWork(Clock::time_point deadline) {
+  USMM_ASSIGN(const bool capturing, AnyCapturing(key_, waits_break_all_captures()));
+  if (capturing) return false;
+  Points work;
+  for (const auto& device : Matching(key_, /*whole_family=*/false)) device->MarkKnownWork(work);
+  return AwaitAll(work, deadline);
+}
+
+Result<bool> DeviceStreams::AwaitIdle(Kind kind, Clock::time_point deadline) {
+  // Other threads can queue more during a long wait, so that is followed by another look.
+  constexpr std::chrono::milliseconds kShortWait(1);
+  constexpr int kMostLooks = 3;
+
+  // This much disturbs no capture, and usually settles the matter if the device is busy.
+  Result<bool> idle = AwaitKnownWork(deadline);
+  for (int looks = 0; idle && *idle && looks < kMostLooks; ++looks) {
+    Points work;
+    for (const auto& device : Matching(key_, /*whole_family=*/kind != Kind::kDevice)) {
+      work.push_back(device->WholeDevice());
+    }
+    const Clock::time_point start = Clock::now();
+    idle = AwaitAll(work, deadline);
+    if (Clock::now() - start < kShortWait) break;
+  }
+  return idle;
+}
+
+}  // namespace usmm::internal
