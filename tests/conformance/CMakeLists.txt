@@ -1,6 +1,7 @@
 # The suite, for any devices: see devices.h.
 add_library(usmm_conformance OBJECT
-  fixture.cc guard_test.cc pressure_test.cc requests_test.cc streams_test.cc transfers_test.cc)
+  fixture.cc guard_test.cc pressure_test.cc requests_test.cc streams_test.cc transfers_test.cc
+  waits_test.cc)
 add_library(usmm::conformance ALIAS usmm_conformance)
 target_compile_features(usmm_conformance PRIVATE cxx_std_20)
 target_compile_options(usmm_conformance PRIVATE -O0)

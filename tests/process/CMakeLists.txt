@@ -1,4 +1,4 @@
-set(programs import process unmap)
+set(programs import process stream_work unmap)
 if(NOT USMM_SANITIZE MATCHES thread)
   list(APPEND programs address_sanitizer)
 endif()

@@ -181,5 +181,43 @@ TEST(ExitDeathTest, HandlesInStaticsGoSilentlyAndLeaksAreListedOnRequest) {
   EXPECT_EXIT(run(), testing::ExitedWithCode(0), "host memory on cpu closed .*: 1\n.*2 KiB  cache");
 }
 
+TEST(Process, TheOperatorsCapIsACeilingForDefaultPools) {
+  constexpr std::size_t kCap = std::size_t{64} << 20;
+  const Setting setting("USMM_MAX_SIZE", "64MiB");
+  const Device device = *Device::Open("cpu");
+  const Pool& pool = device.pool(Kind::kDevice);
+  for (const std::size_t asked : {2 * kCap, std::size_t{0}, kUnlimited}) {
+    pool.SetMaxSize(kCap / 2).value();
+    EXPECT_EQ(pool.max_size(), kCap / 2);
+    pool.SetMaxSize(asked).value();
+    EXPECT_EQ(pool.max_size(), kCap);
+    EXPECT_EQ(pool.Allocate(kCap + 1).error().shortage, Shortage::kCap);
+  }
+}
+
+TEST(Process, AForkedChildCannotTouchAShareablePool) {
+  if (kSanitized) GTEST_SKIP() << kCannotFork;
+  const Setting setting("USMM_SHAREABLE", "1");
+  const Device device = *Device::Open("cpu");
+  const Stream stream = *device.CreateStream();
+  PoolOptions guarded;
+  guarded.shareable = true;
+  guarded.guard = true;
+  for (const Pool& pool : {device.pool(Kind::kDevice), *device.CreatePool(Kind::kHost, guarded)}) {
+    for (int i = 0; i < 200; ++i) FreeAsync(*pool.AllocateAsync(64, stream), stream).value();
+    auto* block = static_cast<char*>(*pool.Allocate(64));
+    *block = 'p';
+    EXPECT_TRUE(SucceedsInChild([&] {
+      const bool refused = pool.Allocate(64).code() == ErrorCode::kDriverGone &&
+                           pool.AllocateAsync(64, stream).code() == ErrorCode::kDriverGone;
+      const Device reopened = *Device::Open("cpu");
+      *static_cast<char*>(*reopened.pool(Kind::kDevice).Allocate(64)) = 'c';
+      return refused && FreeIdle(block).ok();
+    }));
+    EXPECT_EQ(*block, 'p');
+    FreeIdle(block).value();
+  }
+}
+
 }  // namespace
 }  // namespace usmm

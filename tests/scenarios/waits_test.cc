@@ -1,0 +1,143 @@
+// Waits on a simulated driver: streams that usmm has never seen, dead contexts, and captures that a
+// fence over the device would break.
+
+#include <chrono>
+#include <optional>
+
+#include "tests/scenarios/scenario.h"
+
+namespace usmm::scenarios {
+namespace {
+
+SCENARIO_SUITE(Waits, true);
+SCENARIO_SUITE(ArenaWaits, v.arena());
+SCENARIO_SUITE(BareCaptures, v.arena() && sim::LoadedDriver().AtLeast(1001, 0));
+
+// A wait that ignored it would hang the test.
+PoolOptions CappedWithLimit(std::chrono::milliseconds wait_limit) {
+  PoolOptions options;
+  options.max_size = 64 * kMiB;
+  options.wait_limit = wait_limit;
+  return options;
+}
+
+TEST_P(ArenaWaits, LimitsHoldBehindAStreamThatUsmmHasNeverSeen) {
+  const Pool pool = NewPool(CappedWithLimit(std::chrono::milliseconds(10)));
+  NativeStream unseen = sim::CreateStream();
+  void* block = *pool.Allocate(40 * kMiB);
+  sim::Gate gate = sim::Stall(unseen);
+  sim::Write(unseen, block, 40 * kMiB);
+  Free(block).value();
+  EXPECT_EQ(pool.Allocate(40 * kMiB).code(), ErrorCode::kOutOfMemory);
+  EXPECT_EQ(pool.SetMaxSize(2 * kMiB).code(), ErrorCode::kInvalidArgument);
+  pool.Trim().value();
+  EXPECT_GE(pool.stats().reserved_bytes, 40 * kMiB);
+  gate.Open();
+  sim::DestroyStream(unseen);
+}
+
+TEST_P(Waits, IdleMemoryStaysWhileGivingItBackWouldBlock) {
+  std::optional<Pool> pool = NewPool();
+  NativeStream unseen = sim::CreateStream();
+  FreeIdle(*pool->Allocate(40 * kMiB)).value();
+  sim::Gate gate = sim::Stall(unseen);
+  pool->Trim().value();
+  pool->SetReleaseThreshold(0).value();
+  NewStream().Synchronize().value();
+  pool.reset();
+  EXPECT_FALSE(sim::IsIdle(unseen));
+  gate.Open();
+  sim::DestroyStream(unseen);
+  device().Synchronize().value();
+  EXPECT_EQ(HeldBytes(), 0);
+}
+
+TEST_P(Waits, AContextWideFenceReplacesTheWaitForTheDevice) {
+  if (!sim::LoadedDriver().AtLeast(1205, 9999)) GTEST_SKIP() << "the driver has no such fence";
+  const Pool pool = NewPool();
+  const std::uint64_t waits = sim::Calls(sim::Call::kSynchronizeContext);
+  for (int i = 0; i < 40; ++i) Free(*pool.Allocate(16 * kMiB)).value();
+  EXPECT_EQ(sim::Calls(sim::Call::kSynchronizeContext), waits);
+  EXPECT_LE(pool.stats().peak_reserved_bytes, 64 * kMiB);
+}
+
+TEST_P(ArenaWaits, ADeadContextGivesItsErrorAtOnce) {
+  enum Form { kOwnStream, kDroppedStream, kBareHandle, kPlain };
+  for (const Form form : {kOwnStream, kDroppedStream, kBareHandle, kPlain}) {
+    SCOPED_TRACE(form);
+    const Pool pool = NewPool(CappedWithLimit(std::chrono::hours(1)));
+    const Stream faulting = NewStream();
+    std::optional<Stream> dropped = NewStream();
+    void* block = *pool.Allocate(40 * kMiB);
+    sim::Gate gate = sim::Stall(faulting.native());
+    sim::FaultKernel(faulting.native());
+    dropped->WaitFor(faulting).value();
+    if (form == kOwnStream) FreeAsync(block, faulting).value();
+    if (form == kDroppedStream) FreeAsync(block, *dropped).value();
+    if (form == kBareHandle) FreeAsync(block, device().Borrow(faulting.native())).value();
+    if (form == kPlain) Free(block).value();
+    dropped.reset();
+    gate.Open();
+
+    const Result<void*> next = pool.Allocate(40 * kMiB);
+    EXPECT_EQ(next.code(), ErrorCode::kDriver);
+    EXPECT_EQ(next.error().driver_code, static_cast<int>(sim::Status::kIllegalAddress));
+    EXPECT_EQ(pool.SetMaxSize(2 * kMiB).error().driver_code, next.error().driver_code);
+    sim::ClearKernelFault(0);
+    device().Synchronize().value();
+  }
+}
+
+TEST_P(ArenaWaits, AnyCallThatKeepsFailingEndsTheWait) {
+  for (const sim::Call call : {sim::Call::kQueryEvent, sim::Call::kRecordEvent, sim::Call::kAny}) {
+    const Pool pool = NewPool(CappedWithLimit(std::chrono::hours(1)));
+    const Stream stream = NewStream();
+    FreeAsync(*pool.AllocateAsync(40 * kMiB, stream), stream).value();
+    sim::Fail(call, {.status = sim::Status::kIllegalAddress, .times = UINT64_MAX});
+    const Result<void*> next = pool.Allocate(40 * kMiB);
+    sim::StopFailing();
+    EXPECT_EQ(next.error().driver_code, static_cast<int>(sim::Status::kIllegalAddress));
+  }
+}
+
+TEST_P(ArenaWaits, TryingARequestTakesOnlyWhatIsAtHand) {
+  const Pool pool = NewPool();
+  const Stream stream = NewStream();
+  EXPECT_EQ(pool.TryAllocateAsync(kKiB, stream), nullptr);
+  EXPECT_EQ(pool.stats().reserved_bytes, 0);
+  void* first = *pool.AllocateAsync(kKiB, stream);
+  EXPECT_EQ(pool.TryAllocateAsync(0, stream), nullptr);
+  EXPECT_EQ(pool.TryAllocateAsync(pool.max_alloc_size() + 1, stream), nullptr);
+  void* second = pool.TryAllocateAsync(kKiB, stream);
+  EXPECT_EQ(Address(second), Address(first) + kKiB);
+  for (void* block : {first, second}) FreeAsync(block, stream).value();
+}
+
+TEST_P(BareCaptures, ACaptureIsSparedForExactlyAsLongAsItRuns) {
+  ExpectGraphMemoryBack();
+  const Pool for_graph = NewPool();
+  const Pool pool = NewPool(CappedWithLimit(std::chrono::milliseconds(200)));
+  NativeStream handle = sim::CreateStream();
+  void* plain = *pool.Allocate(40 * kMiB);
+
+  sim::BeginCapture(handle);
+  void* captured = *for_graph.AllocateAsync(kMiB, device().Borrow(handle));
+  sim::Write(handle, captured, kMiB);
+  FreeAsync(captured, device().Borrow(handle)).value();
+  Free(plain).value();
+  pool.Trim().value();
+  EXPECT_EQ(device().Synchronize().code(), ErrorCode::kInvalidArgument);
+  sim::Handle graph = sim::EndCapture(handle);
+  ASSERT_NE(graph, nullptr);
+  EXPECT_EQ(sim::NodeCount(graph), 1);
+
+  // The graph lives on, and usmm never sees the handle again.
+  sim::DestroyStream(handle);
+  const Result<void*> next = pool.Allocate(40 * kMiB);
+  ASSERT_EQ(next.error().message, "");
+  FreeIdle(*next).value();
+  sim::DestroyGraph(graph);
+}
+
+}  // namespace
+}  // namespace usmm::scenarios
