@@ -50,7 +50,8 @@ bool FailingHeap::Refuses() {
   if (heap == nullptr) return g_down_for_all && !sim::InsideDriver();
   Countdown& countdown = heap->countdown_;
   if (heap->failed_) return countdown.outage != Outage::kOnce && !sim::InsideDriver();
-  if (countdown.left == 0 || sim::InsideDriver() || --countdown.left > 0) return false;
+  if (countdown.left == 0 || sim::InsideDriver()) return false;
+  if (--countdown.left > 0) return false;
   heap->failed_ = true;
   ++g_failures;
   if (countdown.outage == Outage::kAllThreads) g_down_for_all = true;

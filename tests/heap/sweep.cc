@@ -197,7 +197,7 @@ void Run::Finish() {
 }
 
 void Sweep::FailEachAllocationOf(void (*program)(heap::Run&)) {
-  std::uint64_t runs = 0;
+  int runs = 0;
   for (const Outage outage : {Outage::kOnce, Outage::kAllThreads}) {
     bool reached = true;
     for (g_plan = {1, outage}; reached; ++g_plan.left, ++runs) {
