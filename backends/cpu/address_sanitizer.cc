@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <new>
 #include <vector>
 
 #include "backends/cpu/scheduler.h"
 #include "lib/base/at_load.h"
+#include "lib/base/host_heap.h"
 #include "lib/base/mutex.h"
 #include "lib/base/range.h"
 
@@ -65,10 +65,8 @@ class Poisoner final : public MemoryChecker {
   }
 
   // Needs mutex_. With no heap the range stays unpoisoned, which can only cost a report.
-  void Remember(const Waiting& waiting) try {
-    waiting_.push_back(waiting);
-  } catch (const std::bad_alloc&) {
-    return;
+  void Remember(const Waiting& waiting) {
+    IfHeapAllows([&] { waiting_.push_back(waiting); });
   }
 
   void PoisonFinished() {

@@ -7,8 +7,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "lib/base/format.h"
 
 namespace usmm {
 namespace {
@@ -84,7 +84,7 @@ std::string FormatSize(std::size_t bytes) {
   auto value = static_cast<double>(bytes);
   std::size_t unit = 0;
   for (; value >= 1024; ++unit) value /= 1024;
-  std::string number = absl::StrFormat("%.2f", value);
+  std::string number = internal::Format("%.2f", value);
   number.erase(number.find_last_not_of('0') + 1);
   if (number.back() == '.') number.pop_back();
   return absl::StrCat(number, " ", kUnits[unit]);

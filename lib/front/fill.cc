@@ -5,10 +5,10 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
-#include <new>
 #include <numeric>
 #include <vector>
 
+#include "lib/base/host_heap.h"
 #include "lib/base/pattern_fills.h"
 #include "lib/base/try.h"
 
@@ -48,10 +48,10 @@ void Abandon(const std::shared_ptr<Tile>& tile) {
 
 // Whether the call succeeded. A failure of the heap counts as any other.
 template <typename Call>
-bool Succeeds(const Call& call) try {
-  return call().ok();
-} catch (const std::bad_alloc&) {
-  return false;
+bool Succeeds(const Call& call) {
+  bool succeeded = false;
+  IfHeapAllows([&] { succeeded = call().ok(); });
+  return succeeded;
 }
 
 // Writes one tile of the pattern, then doubles what is written until the target is full.

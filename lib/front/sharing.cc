@@ -9,6 +9,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "lib/base/at_load.h"
+#include "lib/base/host_heap.h"
 #include "lib/base/try.h"
 #include "lib/front/access.h"
 #include "lib/front/locate.h"
@@ -88,11 +89,12 @@ class Imports {
   }
 
   // An allocation that the driver will not close stays listed, for the next import to use.
-  void CloseIfUnused(const DeviceState& device, ByDeviceAndHandle::iterator entry) try {
-    const auto [base, blocks] = entry->second;
-    if (blocks == 0 && (base == nullptr || SharingOf(device).Close(base))) open_.erase(entry);
-  } catch (const std::bad_alloc&) {
-    return;
+  void CloseIfUnused(const DeviceState& device, ByDeviceAndHandle::iterator entry) {
+    if (entry->second.blocks > 0) return;
+    void* base = entry->second.base;
+    internal::IfHeapAllows([&] {
+      if (base == nullptr || SharingOf(device).Close(base)) open_.erase(entry);
+    });
   }
 
   internal::Mutex mutex_;
@@ -135,8 +137,11 @@ Result<void*> Import(const Device& device, const ExportedBlock& block) {
 Result<void> CloseImport(void* block) {
   if (block == nullptr) return {};
   USMM_ASSIGN(const bool found, Imports::Get().Close(ToAddress(block)));
-  if (!found) return Error(ErrorCode::kForeignPointer, "the pointer is not an open import");
-  return {};
+  if (found) return {};
+  Result<void> refusal = internal::TerseFailure(ErrorCode::kForeignPointer);
+  internal::IfHeapAllows(
+      [&] { refusal = Error(refusal.code(), "the pointer is not an open import"); });
+  return refusal;
 }
 
 }  // namespace usmm

@@ -6,12 +6,12 @@
 
 #include <memory>
 #include <mutex>
-#include <new>
 #include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "lib/base/detours.h"
+#include "lib/base/host_heap.h"
 #include "lib/base/try.h"
 #include "lib/trace/recording.h"
 #include "usmm/trace.h"
@@ -70,11 +70,7 @@ template <typename Add>
 void Record(Add add) noexcept {
   const std::lock_guard lock(g_mutex);
   if (!g_recording || g_recording->failed()) return;
-  try {
-    add(*g_recording);
-  } catch (const std::bad_alloc&) {
-    g_recording->FailForLackOfHeap();
-  }
+  if (!IfHeapAllows([&] { add(*g_recording); })) g_recording->FailForLackOfHeap();
   if (g_recording->failed()) Clear(Detour::kTracing);
 }
 

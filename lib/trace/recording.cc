@@ -1,10 +1,10 @@
 #include "lib/trace/recording.h"
 
 #include <atomic>
-#include <new>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "lib/base/host_heap.h"
 #include "lib/base/try.h"
 #include "lib/trace/format.h"
 #include "usmm/text.h"
@@ -75,17 +75,10 @@ void Recording::AddRefusal(const TracedRequest& request, const Error& error, std
 }
 
 Result<void> Recording::Finish() noexcept {
-  try {
-    Write(kEndRow);
-  } catch (const std::bad_alloc&) {
-    FailForLackOfHeap();
-  }
-  try {
-    const Result<void> finished = file_.Finish();
-    if (!failed()) outcome_ = finished;
-  } catch (const std::bad_alloc&) {
-    FailForLackOfHeap();
-  }
+  if (!IfHeapAllows([&] { Write(kEndRow); })) FailForLackOfHeap();
+  Result<void> finished = no_heap_;
+  IfHeapAllows([&] { finished = file_.Finish(); });
+  if (!failed()) outcome_ = finished;
   return outcome_;
 }
 

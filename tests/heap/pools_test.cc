@@ -86,31 +86,34 @@ SWEEP(TrimsAndRetunes) {
 }
 
 SWEEP(RunsOutAndRecovers) {
+  // A few pages each, as every page takes allocations of its own.
+  const std::size_t cap = Simulated() ? 32 * kMiB : kMiB / 4;
+  const std::size_t bytes = cap / 8 * 5;
   PoolOptions options = run.Options();
-  options.max_size = 32 * kMiB;
+  options.max_size = cap;
   if (!run.device().CreatePool(run.variant().kind, options)) return;  // An old vendor's pool.
   const Pool pool = run.NewPool(options);
   const Stream first = run.NewStream();
   const Stream second = run.NewStream();
   // Each request needs the memory that was freed just before it.
-  void* block = run.Allocate(pool, 20 * kMiB, first);
+  void* block = run.Allocate(pool, bytes, first);
   run.Free([&] { return FreeAsync(block, first); });
-  block = run.Allocate(pool, 20 * kMiB, second);
+  block = run.Allocate(pool, bytes, second);
   run.Free([&] { return Free(block); });
-  block = run.Call([&] { return pool.Allocate(20 * kMiB); });
-  const Result<void*> refused = run.Try([&] { return pool.Allocate(20 * kMiB); });
+  block = run.Call([&] { return pool.Allocate(bytes); });
+  const Result<void*> refused = run.Try([&] { return pool.Allocate(bytes); });
   Run::Check(refused.error().shortage == Shortage::kCap, refused.error().message);
 
   // The handler's free stays even if the request then fails, so the pool is not watched here.
   run.Free([&] { return FreeIdle(block); });
   const Pool handled = *run.device().CreatePool(run.variant().kind, options);
-  void* victim = *handled.Allocate(20 * kMiB);
+  void* victim = *handled.Allocate(bytes);
   run.Try([&] {
     handled.SetOutOfMemoryHandler([&](const Error&) {
       return victim != nullptr && FreeIdle(std::exchange(victim, nullptr)).ok();
     });
   });
-  block = run.Call([&] { return handled.Allocate(20 * kMiB); });
+  block = run.Call([&] { return handled.Allocate(bytes); });
   run.Free([&] { return FreeIdle(block); });
 }
 
