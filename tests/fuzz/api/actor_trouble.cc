@@ -116,7 +116,7 @@ void Actor::FaultKernel() {
   const bool plain = random_.OneIn(2) || queue.sort == Sort::kCallbacks;
   (plain ? usmm::Free(*block) : usmm::FreeAsync(*block, Ref(queue))).value();
   gate.reset();
-  sim::RunQueuedWork(queue.native);
+  UnlessDead([&] { sim::RunQueuedWork(queue.native); });
 
   const bool ordered = random_.OneIn(2);
   const Result<void*> refused = heap_.Call(

@@ -92,6 +92,16 @@ struct Tally {
 };
 inline constinit Tally g_tally;
 
+// Makes one of the application's own driver calls, which a dead context refuses.
+template <typename Body>
+void UnlessDead(const Body& body) {
+  try {
+    body();
+  } catch (const std::runtime_error& error) {
+    Check(g_tally.context_dead, error.what());
+  }
+}
+
 // The flags of the same names.
 struct Switches {
   bool drop_waits = false;
