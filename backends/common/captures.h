@@ -4,11 +4,11 @@
 
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <utility>
 
 #include "backends/common/gpu.h"
+#include "backends/common/graph_callback.h"
 
 namespace usmm::internal {
 
@@ -23,14 +23,26 @@ class GpuCaptures final : public Captures {
   bool Interferes(NativeStream stream) { return supported() && MayBeCapturing(stream); }
 
   bool MayBeCapturing(NativeStream stream) override {
+    if (gpu_.context.WasReset()) return false;
     if (RoleOf(stream) != StreamIdentity::Role::kOrdinary && gpu_.context.IsAbsent()) return false;
-    const Api& api = gpu_.api;
-    typename Api::CaptureStatus capture = Api::kNotCapturing;
-    const Result<void> asked = gpu_.OnStream(stream, api.is_capturing.name, [&] {
-      return Invoke(api, api.is_capturing, gpu_.ToStream(stream), &capture);
-    });
-    return !asked || capture != Api::kNotCapturing;
+    return AskIfCapturing(stream);
   }
+
+  bool MayBeDiverted(NativeStream stream) override {
+    auto& context = gpu_.context;
+    const StreamIdentity::Role role = RoleOf(stream);
+    if (role == StreamIdentity::Role::kOrdinary) [[likely]] {
+      const bool reset = Api::kHitChecksReset ? context.WasReset() : context.saw_reset();
+      return reset || AskIfCapturing(stream);
+    }
+    if (context.MayDivert(stream)) return true;
+    // The legacy stream is never captured. While a blocking stream is, work on it fails, but goes
+    // nowhere else.
+    return role == StreamIdentity::Role::kPerThread && !context.IsAbsent() &&
+           AskIfCapturing(stream);
+  }
+
+  bool waits_break_all_captures() const override { return Api::kWaitsBreakAllCaptures; }
 
   Result<std::optional<std::uint64_t>> CaptureId(NativeStream stream) override {
     USMM_ASSIGN(const Capture capture, Describe(stream));
@@ -47,17 +59,15 @@ class GpuCaptures final : public Captures {
     if (!capture.id) return Error(ErrorCode::kInvalidArgument, "the stream is not capturing");
 
     return gpu_.Inside([&]() -> Result<void> {
-      auto owned = std::make_unique<std::function<void()>>(std::move(released));
+      GraphCallback callback(std::move(released));
       typename Api::UserObject object = nullptr;
-      USMM_TRY(Check(api, api.user_object_create, &object, owned.get(), &Release, 1u,
-                     kNoDestructorSync));
-      std::function<void()>* callback = owned.release();
-      Result<void> moved = Check(api, api.graph_retain, capture.graph, object, 1u, kMoveToGraph);
-      if (!moved) {
-        *callback = nullptr;  // The graph lives on, so the object must die in silence.
-        (void)Invoke(api, api.user_object_release, object, 1u);
-      }
-      return moved;
+      USMM_TRY(Check(api, api.user_object_create, &object, callback.argument(),
+                     callback.destructor(), 1u, kNoDestructorSync));
+      callback.HandOver();
+      const Reply<Api> moved = Ask(api, api.graph_retain, capture.graph, object, 1u, kMoveToGraph);
+      // The graph lives on, so the object must die in silence.
+      if (!moved && callback.Cancel()) (void)Invoke(api, api.user_object_release, object, 1u);
+      return ToResult(api, moved);
     });
   }
 
@@ -71,19 +81,22 @@ class GpuCaptures final : public Captures {
     typename Api::Graph graph = nullptr;
   };
 
-  static void Release(void* data) {
-    const std::unique_ptr<std::function<void()>> callback(
-        static_cast<std::function<void()>*>(data));
-    if (*callback) (*callback)();
+  bool AskIfCapturing(NativeStream stream) {
+    typename Api::CaptureStatus capture = Api::kNotCapturing;
+    const Reply<Api> asked = gpu_.AskOnStream(stream, [&] {
+      return Ask(gpu_.api, gpu_.api.is_capturing, gpu_.ToStream(stream), &capture);
+    });
+    return !asked || capture != Api::kNotCapturing;
   }
 
   Result<Capture> Describe(NativeStream stream) {
     const Api& api = gpu_.api;
     if (!api.capture_graph && !api.capture_id) {
+      USMM_TRY(gpu_.CheckNotReset());
       if (!MayBeCapturing(stream)) return Capture{};
       return Error(ErrorCode::kUnsupported, "this driver cannot tell captures apart");
     }
-    return gpu_.Inside([&]() -> Result<Capture> {
+    return gpu_.InsideFor(stream, [&]() -> Result<Capture> {
       const auto handle = gpu_.ToStream(stream);
       typename Api::CaptureStatus state = Api::kNotCapturing;
       typename Api::CaptureNumber id = 0;

@@ -6,7 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "backends/common/gpu.h"
 
 namespace usmm::internal {
@@ -20,19 +22,25 @@ class GpuDriverPool final : public DriverPool {
       : gpu_(gpu), pool_(pool), origin_(origin) {}
 
   ~GpuDriverPool() override {
-    if (origin_ == Origin::kCreated) (void)gpu_.Call(gpu_.api.pool_destroy, pool_);
+    if (origin_ == Origin::kCreated) gpu_.GiveBack(Resource::kPool, gpu_.api.pool_destroy, pool_);
   }
 
   NativePool native() const override { return pool_; }
 
   Result<void*> Allocate(std::size_t bytes, NativeStream stream) override {
+    USMM_TRY(gpu_.CheckNotReset());
     typename Api::Pointer block{};
     USMM_TRY(CallOnStream(stream, gpu_.api.pool_allocate, &block, bytes, pool_));
     return std::bit_cast<void*>(block);
   }
 
   Result<void> Free(void* block, NativeStream stream) override {
-    return CallOnStream(stream, gpu_.api.pool_free, gpu_.ToPointer(block));
+    const Api& api = gpu_.api;
+    // A reset leaves no stream to free it on, and no work to wait for.
+    if (gpu_.context.WasReset()) {
+      return ToResult(api, gpu_.GiveBack(Resource::kPool, api.free_device, gpu_.ToPointer(block)));
+    }
+    return CallOnStream(stream, api.pool_free, gpu_.ToPointer(block));
   }
 
   Result<void> SetReleaseThreshold(std::size_t bytes) override {
@@ -40,7 +48,8 @@ class GpuDriverPool final : public DriverPool {
   }
 
   Result<void> Trim(std::size_t bytes_to_keep) override {
-    return gpu_.Call(gpu_.api.pool_trim, pool_, bytes_to_keep);
+    return ToResult(gpu_.api,
+                    gpu_.GiveBack(Resource::kPool, gpu_.api.pool_trim, pool_, bytes_to_keep));
   }
 
   Result<Usage> GetUsage() override {
@@ -72,10 +81,11 @@ class GpuDriverPool final : public DriverPool {
   template <typename Signature, typename... Args>
   Result<void> CallOnStream(NativeStream stream, const Function<Signature>& function,
                             Args... args) {
-    return gpu_.OnStream(stream, function.name, [&] {
+    const auto call = [&] {
       const RelaxedMode relaxed(gpu_.api);
-      return Invoke(gpu_.api, function, args..., gpu_.ToStream(stream));
-    });
+      return Ask(gpu_.api, function, args..., gpu_.ToStream(stream));
+    };
+    return ToResult(gpu_.api, gpu_.AskOnStream(stream, call));
   }
 
   Result<void> CheckCounters() const {
@@ -124,13 +134,19 @@ class GpuDriverPools final : public DriverPools {
     }
     typename Api::Pool pool = nullptr;
     USMM_TRY(gpu_.Call(gpu_.api.pool_create, &pool, &properties));
-    return std::make_unique<Pool>(gpu_, pool, Pool::Origin::kCreated);
+    absl::Cleanup destroy = [&] { gpu_.GiveBack(Resource::kPool, gpu_.api.pool_destroy, pool); };
+    auto created = std::make_unique<Pool>(gpu_, pool, Pool::Origin::kCreated);
+    std::move(destroy).Cancel();
+    return created;
   }
 
   Result<std::unique_ptr<DriverPool>> Adopt(NativePool pool) override {
     if (pool == nullptr) return Error(ErrorCode::kInvalidArgument, "the native pool is null");
-    return std::make_unique<Pool>(gpu_, static_cast<typename Api::Pool>(pool),
-                                  Pool::Origin::kAdopted);
+    // Entering the context starts the watch for a reset, which allocating from a pool does not.
+    return gpu_.Inside([&]() -> Result<std::unique_ptr<DriverPool>> {
+      return std::make_unique<Pool>(gpu_, static_cast<typename Api::Pool>(pool),
+                                    Pool::Origin::kAdopted);
+    });
   }
 
  private:

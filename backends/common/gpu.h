@@ -20,17 +20,61 @@
 
 namespace usmm::internal {
 
-// Both vendors give the handles 0 and 1 to the legacy stream, and 2 to each thread's own.
+// Both vendors give the handles 0 and 1 to the legacy stream, and 2 to each thread's own. No driver
+// uses 3, so here it is Streams::own_default.
+inline constexpr std::uintptr_t kPerThreadHandle = 2;
+inline constexpr std::uintptr_t kOwnDefaultHandle = 3;
+
+inline NativeStream OwnDefault() { return std::bit_cast<NativeStream>(kOwnDefaultHandle); }
+
 inline StreamIdentity::Role RoleOf(NativeStream stream) {
-  const auto handle = reinterpret_cast<std::uintptr_t>(stream);
-  if (handle > 2) return StreamIdentity::Role::kOrdinary;
-  return handle == 2 ? StreamIdentity::Role::kPerThread : StreamIdentity::Role::kDefault;
+  using enum StreamIdentity::Role;
+  const auto handle = std::bit_cast<std::uintptr_t>(stream);
+  if (handle > kOwnDefaultHandle) return kOrdinary;
+  return handle == kPerThreadHandle ? kPerThread : kDefault;
 }
+
+// Whether the stream that the handle means depends on the context that is current.
+inline bool FollowsContext(NativeStream stream) {
+  return std::bit_cast<std::uintptr_t>(stream) < kOwnDefaultHandle;
+}
+
+// The things that a reset may or may not destroy, depending on the vendor.
+enum class Resource : std::uint8_t {
+  kStream,
+  kEvent,
+  kDeviceMemory,
+  kHostMemory,  // Pinned, managed or registered.
+  kAddresses,
+  kPage,
+  kPool,  // With its blocks.
+};
+
+// What a driver call returned. Unlike an Error, it needs no memory.
+template <typename Api>
+struct Reply {
+  explicit operator bool() const { return status == Api::kSuccess; }
+
+  typename Api::Status status = Api::kSuccess;
+  const char* call = "";
+};
 
 template <typename Api>
 [[gnu::cold]] Error Failure(const Api& api, const char* call, typename Api::Status status) {
   return DriverError(status == Api::kOutOfMemory ? ErrorCode::kOutOfMemory : ErrorCode::kDriver,
                      call, static_cast<int>(status), api.ErrorName(status));
+}
+
+template <typename Api>
+Result<void> ToResult(const Api& api, Reply<Api> reply) {
+  if (reply) return {};
+  return Failure(api, reply.call, reply.status);
+}
+
+template <typename Api>
+[[gnu::cold]] Error DeviceWasReset(int ordinal) {
+  return {ErrorCode::kDriverGone, std::string(Api::kName) + ":" + std::to_string(ordinal) +
+                                      " was reset by the program; open the device again"};
 }
 
 template <typename Api>
@@ -42,17 +86,23 @@ Error MemoryOfAnotherDevice(int owner) {
 // Calls `function` in whatever context is current, and returns the driver's status.
 template <typename Api, typename Signature, typename... Args>
 typename Api::Status Invoke(const Api& api, const Function<Signature>& function, Args... args) {
+  // Our failure must not show in the application's next check, nor may one of its own vanish.
+  const bool had_error = api.HasLastError();
   const typename Api::Status status = function.call(args...);
-  if (status != Api::kSuccess) api.ForgetLastError();
+  if (status != Api::kSuccess && !had_error) api.ForgetLastError();
   return status;
+}
+
+// As Invoke, with the name of the call.
+template <typename Api, typename Signature, typename... Args>
+Reply<Api> Ask(const Api& api, const Function<Signature>& function, Args... args) {
+  return {Invoke(api, function, args...), function.name};
 }
 
 // As Invoke, with the status translated.
 template <typename Api, typename Signature, typename... Args>
 Result<void> Check(const Api& api, const Function<Signature>& function, Args... args) {
-  const typename Api::Status status = Invoke(api, function, args...);
-  if (status == Api::kSuccess) return {};
-  return Failure(api, function.name, status);
+  return ToResult(api, Ask(api, function, args...));
 }
 
 // The value of a device's attribute. 0 if the driver has never heard of it.
@@ -107,48 +157,84 @@ class Gpu {
     return std::bit_cast<typename Api::Pointer>(address);
   }
 
+  Result<void> CheckNotReset() {
+    if (context.WasReset()) return DeviceWasReset<Api>(ordinal);
+    return {};
+  }
+
   // Runs `body`, which returns a Result, in the device's context and in relaxed mode.
   template <typename Body>
   auto Inside(Body body) {
-    return InContext([&] {
-      const RelaxedMode relaxed(api);
-      return body();
-    });
+    return InsideFor(OwnDefault(), body);
+  }
+
+  // As Inside, for a body that names `stream`. If that is the default stream of a green context,
+  // the green context stays current.
+  template <typename Body>
+  auto InsideFor(NativeStream stream, Body body) -> decltype(body()) {
+    USMM_TRY(CheckNotReset());
+    typename Api::Context::Previous previous{};
+    USMM_TRY(ToResult(api, context.Enter(stream, previous)));
+    const absl::Cleanup leave = [&] { context.Leave(previous); };
+    const RelaxedMode relaxed(api);
+    USMM_TRY(ToResult(api, context.WatchForReset()));
+    return body();
   }
 
   template <typename Signature, typename... Args>
   Result<void> Call(const Function<Signature>& function, Args... args) {
-    return Inside([&] { return Check(api, function, args...); });
+    return CallFor(OwnDefault(), function, args...);
   }
 
-  // As Call, for hot paths. An ordinary stream carries its own context, so `body`, which returns
-  // the status of `call`, first runs in whichever is current. It is not put in relaxed mode.
+  template <typename Signature, typename... Args>
+  Result<void> CallFor(NativeStream stream, const Function<Signature>& function, Args... args) {
+    return InsideFor(stream, [&] { return Check(api, function, args...); });
+  }
+
+  // For hot paths. An ordinary stream carries its own context, so `body`, which returns a Reply,
+  // first runs in whichever is current. It is not put in relaxed mode. Allocates nothing, and
+  // leaves it to the caller to rule out a reset.
   template <typename Body>
-  Result<void> OnStream(NativeStream stream, const char* call, Body body) {
+  Reply<Api> AskOnStream(NativeStream stream, Body body) {
     if (Api::kStreamsCarryContext && RoleOf(stream) == StreamIdentity::Role::kOrdinary) {
-      const Status status = body();
-      if (status == Api::kSuccess) return {};
-      if (status != Api::kInvalidContext) return Failure(api, call, status);
+      const Reply<Api> reply = body();
+      if (reply.status != Api::kInvalidContext) return reply;
     }
-    return InContext([&]() -> Result<void> {
-      const Status status = body();
-      if (status == Api::kSuccess) return {};
-      return Failure(api, call, status);
-    });
+    return AskInContext(stream, body);
+  }
+
+  // As AskOnStream, with a reset and the reply translated.
+  template <typename Body>
+  Result<void> OnStream(NativeStream stream, Body body) {
+    USMM_TRY(CheckNotReset());
+    return ToResult(api, AskOnStream(stream, body));
+  }
+
+  // Makes a call that gives something back, and allocates nothing. After a reset it succeeds, and
+  // reaches the driver only for what has survived.
+  template <typename Signature, typename... Args>
+  Reply<Api> GiveBack(Resource resource, const Function<Signature>& function, Args... args) {
+    const auto call = [&] {
+      const RelaxedMode relaxed(api);
+      return Ask(api, function, args...);
+    };
+    if (!context.WasReset()) return AskInContext(OwnDefault(), call);
+    if (context.SurvivesReset(resource)) context.RunAfterReset(call);
+    return {};
+  }
+
+  // Runs `body`, which returns a Reply, in the context where `stream` has its meaning.
+  template <typename Body>
+  [[gnu::noinline]] Reply<Api> AskInContext(NativeStream stream, Body body) {
+    typename Api::Context::Previous previous{};
+    if (const Reply<Api> entered = context.Enter(stream, previous); !entered) return entered;
+    const absl::Cleanup leave = [&] { context.Leave(previous); };
+    return body();
   }
 
   const Api api;
   const int ordinal;
   typename Api::Context context;
-
- private:
-  template <typename Body>
-  [[gnu::noinline]] auto InContext(Body body) -> decltype(body()) {
-    typename Api::Context::Previous previous{};
-    USMM_TRY(context.Enter(previous));
-    const absl::Cleanup leave = [&] { context.Leave(previous); };
-    return body();
-  }
 };
 
 // What every backend of one vendor has, so that each can reach another's device.

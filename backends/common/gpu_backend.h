@@ -30,7 +30,7 @@ Result<int> CountGpus() {
   return count;
 }
 
-template <typename Api>
+template <typename Api, typename VendorStreams = GpuStreams<Api>>
 class GpuBackend final : public Backend, public GpuOwner<Api> {
  public:
   // Asks only questions that need no context.
@@ -42,7 +42,7 @@ class GpuBackend final : public Backend, public GpuOwner<Api> {
     // Both need a device that can fault pages in.
     limits.takes_hints = info.abilities.oversubscription;
     auto backend = std::make_unique<GpuBackend>(std::move(api), request, std::move(info), limits);
-    if (request.context != nullptr) USMM_TRY(backend->gpu_.context.CheckDevice());
+    if (request.context != nullptr) USMM_TRY(backend->gpu_.context.AdoptCallers());
     return backend;
   }
 
@@ -79,8 +79,11 @@ class GpuBackend final : public Backend, public GpuOwner<Api> {
   }
 
   Result<void> Free(Kind kind, void* base, std::size_t /*bytes*/) override {
-    if (kind == Kind::kHost) return gpu_.Call(gpu_.api.free_host, base);
-    return gpu_.Call(gpu_.api.free_device, gpu_.ToPointer(base));
+    const Api& api = gpu_.api;
+    const Resource memory = kind == Kind::kDevice ? Resource::kDeviceMemory : Resource::kHostMemory;
+    return ToResult(api, kind == Kind::kHost
+                             ? gpu_.GiveBack(memory, api.free_host, base)
+                             : gpu_.GiveBack(memory, api.free_device, gpu_.ToPointer(base)));
   }
 
   Result<std::size_t> FreeBytes() override {
@@ -105,6 +108,8 @@ class GpuBackend final : public Backend, public GpuOwner<Api> {
   ForeignMemory* foreign_memory() override { return IfSupported(foreign_memory_); }
   MemoryChecker* checker() override { return checker_.get(); }
   DeviceFences* device_fences() override { return fences_.get(); }
+
+  bool WasReset() override { return gpu_.context.WasReset(); }
 
  private:
   using GpuOwner<Api>::gpu_;
@@ -146,7 +151,7 @@ class GpuBackend final : public Backend, public GpuOwner<Api> {
 
   const DeviceInfo info_;
   GpuCaptures<Api> captures_{gpu_};
-  GpuStreams<Api> streams_{gpu_, captures_};
+  VendorStreams streams_{gpu_, captures_};
   GpuTransfers<Api> transfers_;
   GpuSharing<Api> sharing_{gpu_, *this};
   GpuPeers<Api> peers_{gpu_};

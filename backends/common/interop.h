@@ -42,7 +42,8 @@ class GpuSharing final : public Sharing {
   }
 
   Result<void> Close(void* base) override {
-    return gpu_.Call(gpu_.api.ipc_close, gpu_.ToPointer(base));
+    return ToResult(
+        gpu_.api, gpu_.GiveBack(Resource::kDeviceMemory, gpu_.api.ipc_close, gpu_.ToPointer(base)));
   }
 
   Result<std::size_t> SizeOf(void* base) override {
@@ -81,6 +82,7 @@ class GpuPeers final : public Peers {
     const Api& api = gpu_.api;
     USMM_ASSIGN(Gpu<Api>* const other, GpuOwner<Api>::GpuOf(owner));
     if (other->ordinal == gpu_.ordinal) return {};
+    USMM_TRY(other->CheckNotReset());
     USMM_ASSIGN(const auto peer, other->context.AsPeer());
     Result<void> set =
         allowed ? gpu_.Call(api.enable_peer, peer, 0u) : gpu_.Call(api.disable_peer, peer);
@@ -108,7 +110,8 @@ class GpuForeignMemory final : public ForeignMemory {
   }
 
   Result<void> Unregister(void* address) override {
-    return gpu_.Call(gpu_.api.host_unregister, address);
+    return ToResult(gpu_.api,
+                    gpu_.GiveBack(Resource::kHostMemory, gpu_.api.host_unregister, address));
   }
 
   Result<std::optional<Allocation>> Query(const void* address) override {

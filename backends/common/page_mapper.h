@@ -53,9 +53,11 @@ class GpuPageMapper final : public PageMapper {
     std::size_t room = bytes + alignment;
     USMM_ASSIGN(address, ReserveRange(room, alignment));
     const Range whole = {address, room};
+    absl::Cleanup unreserve = [&] { FreeRange(whole); };
     std::align(alignment, bytes, address, room);
     const std::lock_guard lock(mutex_);
     padded_[address] = whole;
+    std::move(unreserve).Cancel();
     return address;
   }
 
@@ -87,12 +89,11 @@ class GpuPageMapper final : public PageMapper {
 
   Result<void> Unmap(void* address, std::size_t bytes, Page page) override {
     const Api& api = gpu_.api;
-    return gpu_.Inside([&]() -> Result<void> {
-      USMM_TRY(Check(api, api.page_unmap, gpu_.ToPointer(address), bytes));
-      // From here an error would tell the caller that the page is still there to use.
-      (void)Invoke(api, api.page_release, std::bit_cast<Handle>(page));
-      return {};
-    });
+    USMM_TRY(ToResult(
+        api, gpu_.GiveBack(Resource::kPage, api.page_unmap, gpu_.ToPointer(address), bytes)));
+    // From here an error would tell the caller that the page is still there to use.
+    gpu_.GiveBack(Resource::kPage, api.page_release, std::bit_cast<Handle>(page));
+    return {};
   }
 
   Result<void> SetPeerAccess(void* address, std::size_t bytes, Backend& peer,
@@ -120,7 +121,8 @@ class GpuPageMapper final : public PageMapper {
   }
 
   void FreeRange(Range range) {
-    (void)gpu_.Call(gpu_.api.address_free, gpu_.ToPointer(range.base), range.bytes);
+    gpu_.GiveBack(Resource::kAddresses, gpu_.api.address_free, gpu_.ToPointer(range.base),
+                  range.bytes);
   }
 
   Gpu<Api>& gpu_;

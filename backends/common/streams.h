@@ -14,7 +14,7 @@
 namespace usmm::internal {
 
 template <typename Api>
-class GpuStreams final : public Streams {
+class GpuStreams : public Streams {
  public:
   GpuStreams(Gpu<Api>& gpu, GpuCaptures<Api>& captures) : gpu_(gpu), captures_(captures) {}
 
@@ -25,23 +25,30 @@ class GpuStreams final : public Streams {
   }
 
   void Destroy(NativeStream stream) override {
-    (void)gpu_.Call(gpu_.api.stream_destroy, gpu_.ToStream(stream));
+    gpu_.GiveBack(Resource::kStream, gpu_.api.stream_destroy, gpu_.ToStream(stream));
   }
 
   Result<StreamIdentity> Identify(NativeStream stream) override {
     const Api& api = gpu_.api;
     StreamIdentity identity{RoleOf(stream), std::nullopt};
+    if (identity.role == StreamIdentity::Role::kOrdinary) {
+      USMM_TRY(gpu_.CheckNotReset());
+    } else if (gpu_.context.MayDivert(stream)) {
+      USMM_TRY(gpu_.CheckNotReset());
+      USMM_ASSIGN(identity.subcontext, gpu_.context.SubcontextOf(stream));
+    }
     if (!api.stream_id) return identity;
 
-    const bool is_default = identity.role == StreamIdentity::Role::kDefault;
-    unsigned long long id = is_default ? default_id_.load(std::memory_order_relaxed) : kUnknownId;
+    const bool is_own_default =
+        identity.role == StreamIdentity::Role::kDefault && identity.subcontext == 0;
+    unsigned long long id =
+        is_own_default ? default_id_.load(std::memory_order_relaxed) : kUnknownId;
     if (id == kUnknownId) {
       // Asking a capturing stream for its number invalidates the capture, in any mode.
       if (captures_.Interferes(stream)) return identity;
-      USMM_TRY(gpu_.OnStream(stream, api.stream_id.name, [&] {
-        return Invoke(api, api.stream_id, gpu_.ToStream(stream), &id);
-      }));
-      if (is_default) default_id_.store(id, std::memory_order_relaxed);
+      const auto ask = [&] { return Ask(api, api.stream_id, gpu_.ToStream(stream), &id); };
+      USMM_TRY(ToResult(api, gpu_.AskOnStream(stream, ask)));
+      if (is_own_default) default_id_.store(id, std::memory_order_relaxed);
     }
     identity.id = id;
     return identity;
@@ -57,13 +64,14 @@ class GpuStreams final : public Streams {
     // Unlike a host function, a callback is also called when the stream has failed, and can never
     // become part of a graph. So it runs exactly once and may delete the work.
     auto owned = std::make_unique<Work>(std::move(work));
-    USMM_TRY(gpu_.Call(gpu_.api.add_callback, gpu_.ToStream(stream), &RunOnce, owned.get(), 0u));
+    USMM_TRY(gpu_.CallFor(stream, gpu_.api.add_callback, gpu_.ToStream(stream), &RunOnce,
+                          owned.get(), 0u));
     owned.release();  // NOLINT(bugprone-unused-return-value): RunOnce has it.
     return {};
   }
 
   Result<void> Synchronize(NativeStream stream) override {
-    return gpu_.Call(gpu_.api.stream_synchronize, gpu_.ToStream(stream));
+    return gpu_.CallFor(stream, gpu_.api.stream_synchronize, gpu_.ToStream(stream));
   }
 
   Result<void> SynchronizeAll() override {
@@ -78,28 +86,34 @@ class GpuStreams final : public Streams {
   }
 
   void DestroyFence(NativeFence fence) override {
-    (void)gpu_.Call(gpu_.api.event_destroy, static_cast<Event>(fence));
+    gpu_.GiveBack(Resource::kEvent, gpu_.api.event_destroy, static_cast<Event>(fence));
   }
 
   Result<void> RecordFence(NativeFence fence, NativeStream stream) override {
     const Api& api = gpu_.api;
-    return gpu_.OnStream(stream, api.event_record.name, [&] {
-      return Invoke(api, api.event_record, static_cast<Event>(fence), gpu_.ToStream(stream));
+    return gpu_.OnStream(stream, [&] {
+      return Ask(api, api.event_record, static_cast<Event>(fence), gpu_.ToStream(stream));
     });
   }
 
   Result<bool> QueryFence(NativeFence fence) override {
     const Api& api = gpu_.api;
-    return gpu_.Inside([&]() -> Result<bool> {
-      const auto status = Invoke(api, api.event_query, static_cast<Event>(fence));
-      if (status == Api::kSuccess || status == Api::kNotReady) return status == Api::kSuccess;
-      return Failure(api, api.event_query.name, status);
+    if (gpu_.context.WasReset()) return true;
+    const Reply<Api> reply = gpu_.AskInContext(OwnDefault(), [&] {
+      const RelaxedMode relaxed(api);
+      return Ask(api, api.event_query, static_cast<Event>(fence));
     });
+    if (reply.status == Api::kNotReady) return false;
+    USMM_TRY(ToResult(api, reply));
+    return true;
   }
 
   Result<void> WaitForFence(NativeStream stream, NativeFence fence) override {
-    return gpu_.Call(gpu_.api.stream_wait, gpu_.ToStream(stream), static_cast<Event>(fence), 0u);
+    return gpu_.CallFor(stream, gpu_.api.stream_wait, gpu_.ToStream(stream),
+                        static_cast<Event>(fence), 0u);
   }
+
+  NativeStream own_default() const override { return OwnDefault(); }
 
  private:
   using Event = typename Api::Event;
@@ -126,7 +140,8 @@ class GpuStreams final : public Streams {
                    "the stream takes no work: it would join a capture, or its own is invalid");
     }
     USMM_TRY(owned);
-    return gpu_.Call(gpu_.api.launch_host_function, gpu_.ToStream(stream), &RunAgain, shared.get());
+    return gpu_.CallFor(stream, gpu_.api.launch_host_function, gpu_.ToStream(stream), &RunAgain,
+                        shared.get());
   }
 
   Gpu<Api>& gpu_;

@@ -25,7 +25,7 @@ class GpuTransfers final : public Transfers {
 
   Result<void> Copy(NativeStream stream, void* to, std::size_t to_pitch, const void* from,
                     std::size_t from_pitch, Extent2D extent) override {
-    return gpu_.Inside([&] {
+    return gpu_.InsideFor(stream, [&] {
       return CopyRows(gpu_.ToStream(stream), static_cast<char*>(to), to_pitch,
                       static_cast<const char*>(from), from_pitch, extent);
     });
@@ -33,7 +33,7 @@ class GpuTransfers final : public Transfers {
 
   Result<void> Set(NativeStream stream, void* to, std::size_t pitch, std::uint32_t value,
                    std::size_t value_size, Extent2D extent) override {
-    return gpu_.Inside([&] {
+    return gpu_.InsideFor(stream, [&] {
       return SetRows(gpu_.ToStream(stream), static_cast<char*>(to), pitch, value, value_size,
                      extent);
     });
@@ -43,9 +43,9 @@ class GpuTransfers final : public Transfers {
                         Location to) override {
     // A graph has no prefetch node, and a hint is not worth a broken capture.
     if (!limits_.takes_hints || !gpu_.api.prefetch || captures_.Interferes(stream)) return {};
-    return gpu_.Call(gpu_.api.prefetch, gpu_.ToPointer(address), bytes,
-                     to == Location::kHost ? Api::kHostOrdinal : gpu_.ordinal,
-                     gpu_.ToStream(stream));
+    return gpu_.CallFor(stream, gpu_.api.prefetch, gpu_.ToPointer(address), bytes,
+                        to == Location::kHost ? Api::kHostOrdinal : gpu_.ordinal,
+                        gpu_.ToStream(stream));
   }
 
   Result<void> Advise(const void* address, std::size_t bytes, Advice advice) override {

@@ -41,6 +41,7 @@ class Api {
   using Graph = struct CUgraph_st*;
   using GraphNode = struct CUgraphNode_st*;
   using UserObject = struct CUuserObject_st*;
+  using GreenContext = struct CUgreenCtx_st*;
   using HostFunction = void (*)(void*);
   using size_t = std::size_t;
   template <typename... Args>
@@ -48,18 +49,24 @@ class Api {
 
   static constexpr const char* kName = "cuda";
   static constexpr bool kStreamsCarryContext = true;
+  static constexpr bool kWaitsBreakAllCaptures = false;
+  // Asking would nearly double the driver's share of a hit, so on a created stream a reset shows
+  // only as the failure of cuStreamIsCapturing.
+  static constexpr bool kHitChecksReset = false;
 
   static constexpr Status kSuccess = CUDA_SUCCESS;
   static constexpr Status kInvalidValue = CUDA_ERROR_INVALID_VALUE;
   static constexpr Status kOutOfMemory = CUDA_ERROR_OUT_OF_MEMORY;
   static constexpr Status kInvalidContext = CUDA_ERROR_INVALID_CONTEXT;
+  static constexpr Status kContextDestroyed = CUDA_ERROR_CONTEXT_IS_DESTROYED;
   static constexpr Status kNotReady = CUDA_ERROR_NOT_READY;
   static constexpr Status kNotSupported = CUDA_ERROR_NOT_SUPPORTED;
   static constexpr Status kPeerAlreadyEnabled = CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
   static constexpr Status kPeerNotEnabled = CUDA_ERROR_PEER_ACCESS_NOT_ENABLED;
 
   std::string ErrorName(Status status) const;
-  void ForgetLastError() const {}  // The driver API remembers none.
+  bool HasLastError() const { return false; }  // The driver API remembers none.
+  void ForgetLastError() const {}
   Function<CUresult(CUresult, const char**)> error_name = Optional("cuGetErrorName");
 
   // Devices. A CUdevice is its ordinal.
@@ -86,6 +93,7 @@ class Api {
   Call<CUcontext> context_push = Required("cuCtxPushCurrent_v2");
   Call<CUcontext*> context_pop = Required("cuCtxPopCurrent_v2");
   Call<CUdevice*> context_device = Required("cuCtxGetDevice");
+  Call<CUcontext, unsigned long long*> context_id = Optional("cuCtxGetId", kContextIds);
   Call<> synchronize_all = Required("cuCtxSynchronize");
   Call<CUcontext, Event> context_record = Optional("cuCtxRecordEvent", kContextEvents);
 
@@ -108,6 +116,7 @@ class Api {
   Call<Stream, Event, unsigned> stream_wait = Required("cuStreamWaitEvent");
   Call<Stream, CUstreamCallback, void*, unsigned> add_callback = Required("cuStreamAddCallback");
   Call<Stream, CUcontext*> stream_context = Optional("cuStreamGetCtx", kStreamContext);
+  Call<Stream, GreenContext*> stream_green = Optional("cuStreamGetGreenCtx", kGreenContexts);
   Call<Stream, unsigned long long*> stream_id = Optional("cuStreamGetId", kStreamIds);
   Call<Event*, unsigned> event_create = Required("cuEventCreate");
   Call<Event> event_destroy = Required("cuEventDestroy_v2");
@@ -170,6 +179,7 @@ class Api {
   static constexpr unsigned kRegisterFlags =
       CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
   static constexpr auto kHasClassicIpcHandle = static_cast<CUpointer_attribute>(10);  // From 10.2.
+  static constexpr auto kBufferId = CU_POINTER_ATTRIBUTE_BUFFER_ID;
   Result<std::optional<Kind>> KindOf(const void* address, int ordinal) const;
   Call<IpcHandle*, Pointer> ipc_export = Optional("cuIpcGetMemHandle");
   Call<Pointer*, IpcHandle, unsigned> ipc_open =
@@ -181,6 +191,7 @@ class Api {
   Call<void*, size_t, unsigned> host_register = Optional("cuMemHostRegister_v2");
   Call<void*> host_unregister = Optional("cuMemHostUnregister");
   Call<void*, CUpointer_attribute, Pointer> pointer_query = Optional("cuPointerGetAttribute");
+  Call<void*, CUpointer_attribute, Pointer> pointer_attribute = pointer_query;  // HIP has two.
   Call<Pointer*, size_t*, Pointer> address_range = Optional("cuMemGetAddressRange_v2");
 
 #if USMM_CUDA_HEADERS_HAVE_PAGES

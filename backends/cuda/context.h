@@ -3,14 +3,18 @@
 #define USMM_BACKENDS_CUDA_CONTEXT_H_
 
 #include <atomic>
+#include <cstdint>
 #include <mutex>
 
+#include "absl/functional/function_ref.h"
 #include "backends/common/gpu.h"
+#include "backends/common/reset_marker.h"
 #include "backends/cuda/api.h"
 
 namespace usmm::internal::cuda {
 
-// Thread-safe. The primary context is retained on first need, since that may create it.
+// Thread-safe. The primary context is retained on first need, since that may create it. Only the
+// methods that return a Result allocate.
 class Context {
  public:
   struct Previous {
@@ -18,19 +22,27 @@ class Context {
   };
 
   Context(const Api& api, int ordinal, NativeContext callers)
-      : api_(api), ordinal_(ordinal), context_(static_cast<CUcontext>(callers)) {}
+      : api_(api),
+        ordinal_(ordinal),
+        context_(static_cast<CUcontext>(callers)),
+        is_primary_(callers == nullptr),
+        marker_(api, ordinal) {}
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context();
 
-  // Makes the context current on this thread until Leave.
-  Result<void> Enter(Previous& previous) {
+  // For a caller's context, before any other use. Refuses one that belongs to another device.
+  Result<void> AdoptCallers();
+
+  // Makes the context current on this thread until Leave, unless `stream` is a stream of the green
+  // context that is current.
+  Reply<Api> Enter(NativeStream stream, Previous& previous) {
     CUcontext current = nullptr;
     if (api_.context_current.call(&current) == CUDA_SUCCESS && current != nullptr &&
-        current == context_.load(std::memory_order_acquire)) {
+        current == handle()) {
       return {};
     }
-    return Push(previous);
+    return Push(stream, previous);
   }
 
   void Leave(Previous previous) const {
@@ -38,27 +50,69 @@ class Context {
     if (previous.pushed) api_.context_pop.call(&popped);
   }
 
-  // True if no one in the process has created it. Then it has no work and no capture, and asking
-  // the driver about those would create it.
-  bool IsAbsent() const { return context_.load() == nullptr && IsPrimaryInactive(); }
-  // Refuses a caller's context that belongs to another device.
-  Result<void> CheckDevice() const;
-  // As Streams::Owns, between Enter and Leave.
-  Result<bool> Owns(CUstream stream) const;
   // Null before the first Enter.
   CUcontext handle() const { return context_.load(std::memory_order_acquire); }
+  // True if no one in the process has created it. Then it has no work and no capture, and asking
+  // the driver about those would create it.
+  bool IsAbsent() const { return handle() == nullptr && IsPrimaryInactive(); }
+  // As Streams::Owns, between Enter and Leave.
+  Result<bool> Owns(CUstream stream) const;
   // What another device names to reach this one's memory.
-  Result<CUcontext> AsPeer() { return Get(); }
+  Result<CUcontext> AsPeer();
+
+  // For a default or per-thread handle: whether it may not mean this context's stream now. The id
+  // of the current context tells of a green context, a foreign one and a reset, all in one call.
+  bool MayDivert(NativeStream stream) {
+    unsigned long long current = 0;
+    if (api_.context_id && api_.context_id.call(nullptr, &current) == CUDA_SUCCESS &&
+        current == id_.load(std::memory_order_relaxed)) {
+      return false;
+    }
+    return MayDivertElsewhere(stream);
+  }
+  // As StreamIdentity::subcontext. kWrongDevice if the handle means a foreign context's stream.
+  Result<std::uint64_t> SubcontextOf(NativeStream stream);
+
+  // Between Enter and Leave, in relaxed mode, before anything is made that a reset would destroy.
+  Reply<Api> WatchForReset() {
+    return is_primary_ && !api_.context_id ? marker_.Place() : Reply<Api>();
+  }
+  bool WasReset();
+  // Whether WasReset has been true, without asking the driver.
+  bool saw_reset() const { return saw_reset_.load(std::memory_order_relaxed); }
+  // Addresses, pages and pools belong to the device and not to a context.
+  static bool SurvivesReset(Resource resource) {
+    return resource == Resource::kAddresses || resource == Resource::kPage ||
+           resource == Resource::kPool;
+  }
+  // Brings the primary context back to life only if `call` turns out to need it.
+  void RunAfterReset(absl::FunctionRef<Reply<Api>()> call) const;
 
  private:
+  static constexpr unsigned long long kNoId = ~0ull;
+
+  // Whose stream a default or per-thread handle means.
+  struct Owner {
+    enum class Type : std::uint8_t { kThis, kGreen, kForeign };
+    Type type = Type::kThis;
+    unsigned long long green_id = 0;
+  };
+
   bool IsPrimaryInactive() const;
-  Result<CUcontext> Get();
-  Result<void> Push(Previous& previous);
+  Reply<Api> Retain();
+  Reply<Api> Push(NativeStream stream, Previous& previous);
   Result<int> DeviceOf(CUcontext context) const;
+  Reply<Api> FindOwner(NativeStream stream, Owner& owner);
+  bool MayDivertElsewhere(NativeStream stream);
+  bool AskIfReset() const;
 
   const Api& api_;
   const int ordinal_;
   std::atomic<CUcontext> context_;
+  std::atomic<unsigned long long> id_ = kNoId;  // Set before context_, where the driver has ids.
+  bool is_primary_;
+  std::atomic<bool> saw_reset_ = false;
+  ResetMarker<Api> marker_;
   std::mutex retain_mutex_;
   bool must_release_ = false;
 };

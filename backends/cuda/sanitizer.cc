@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <map>
 #include <mutex>
+#include <new>
 #include <optional>
 
 namespace usmm::internal::cuda {
@@ -23,7 +24,8 @@ Descriptor Blank() {
 }
 
 // The tool knows heaps, and in each the disjoint regions that may be used. It adds and removes only
-// whole regions, so this class keeps a copy of them to cut and join. Thread-safe.
+// whole regions, so this class keeps a copy of them to cut and join. A heap for which that copy
+// finds no memory goes unchecked, so that the tool reports no false errors. Thread-safe.
 class Sanitizer final : public MemoryChecker {
  public:
   explicit Sanitizer(Gpu<Api>& gpu) : gpu_(gpu) {}
@@ -39,16 +41,14 @@ class Sanitizer final : public MemoryChecker {
       heap.type = NVTX_MEM_TYPE_VIRTUAL_ADDRESS;
       heap.typeSpecificDescSize = sizeof range;
       heap.typeSpecificDesc = &range;
-      heaps_[span.end] = {span.begin, nvtxMemHeapRegister(domain_, &heap)};
+      Heap& entry = heaps_[span.end];  // First, since it may throw.
+      entry = {span.begin, nvtxMemHeapRegister(domain_, &heap)};
     });
   }
 
   void RemoveHeap(void* base, std::size_t bytes) override {
     Update(base, bytes, [&](Span span) {
-      const auto heap = heaps_.extract(span.end);
-      if (!heap) return;
-      RemoveRegions(span);
-      nvtxMemHeapUnregister(domain_, heap.mapped().handle);
+      if (const auto heap = heaps_.find(span.end); heap != heaps_.end()) DropHeap(heap);
     });
   }
 
@@ -73,16 +73,35 @@ class Sanitizer final : public MemoryChecker {
     char* begin;
     nvtxMemHeapHandle_t handle;
   };
+  using Heaps = std::map<char*, Heap>;
 
   template <typename Change>
   void Update(void* address, std::size_t bytes, Change change) {
-    if (bytes == 0) return;
+    if (bytes == 0 || gpu_.context.WasReset()) return;
     char* const begin = static_cast<char*>(address);
-    (void)gpu_.Inside([&]() -> Result<void> {
+    gpu_.AskInContext(OwnDefault(), [&] {
+      const RelaxedMode relaxed(gpu_.api);
       const std::lock_guard lock(mutex_);
-      change(Span{begin, begin + bytes});
-      return {};
+      const Span span = {begin, begin + bytes};
+      try {
+        change(span);
+      } catch (const std::bad_alloc&) {
+        DropHeapsIn(span);
+      }
+      return Reply<Api>();
     });
+  }
+
+  Heaps::iterator DropHeap(Heaps::iterator heap) {
+    RemoveRegions({heap->second.begin, heap->first});
+    nvtxMemHeapUnregister(domain_, heap->second.handle);
+    return heaps_.erase(heap);
+  }
+
+  // No region crosses the end of a heap, so these are all the heaps that a change may have touched.
+  void DropHeapsIn(Span span) {
+    auto it = heaps_.upper_bound(span.begin);
+    while (it != heaps_.end() && it->second.begin < span.end) it = DropHeap(it);
   }
 
   // The tool counts a mapped page as an error. Of all device memory, only those have no classic
@@ -112,8 +131,8 @@ class Sanitizer final : public MemoryChecker {
       batch.regionCount = 1;
       batch.regionDescElementSize = sizeof range;
       batch.regionDescElements = &range;
-      nvtxMemRegionsRegister(domain_, &batch);
       regions_[end] = begin;
+      nvtxMemRegionsRegister(domain_, &batch);
     }
   }
 
@@ -138,7 +157,7 @@ class Sanitizer final : public MemoryChecker {
   std::mutex mutex_;
   nvtxDomainHandle_t domain_ = nullptr;
   // Both are keyed by the end, so that upper_bound finds the first that reaches past an address.
-  std::map<char*, Heap> heaps_;
+  Heaps heaps_;
   std::map<char*, char*> regions_;
 };
 

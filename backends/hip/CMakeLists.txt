@@ -25,4 +25,5 @@ else()
 endif()
 
 message(STATUS "usmm: HIP backend, with the headers in ${USMM_HIP_INCLUDE_DIR}")
-usmm_add_backend(HIP SOURCES api.cc backend.cc INCLUDE ${includes} OPTIONS ${options})
+usmm_add_backend(HIP SOURCES api.cc backend.cc retired_streams.cc rocm_streams.cc
+  INCLUDE ${includes} OPTIONS ${options})

@@ -18,9 +18,15 @@ enum Version : int {
   kPagesAttribute = 5'03'00000,
   kSettledPageProperties = 5'07'00000,  // The layout changed after 5.2, and by this release.
   kRenumberedMemoryTypes = 6'00'00000,
-  // Before this, a user object could be released while its graph was still running.
-  kUserObjectsFollowLaunches = 6'02'00000,
+  kLastErrorSurvivesSuccess = 7'00'00000,  // Before this, every call replaced it.
 };
+
+// ROCm 6.4.0 and 7.2 free a released page only once its addresses are unreserved. 6.4's updates are
+// counted with it, and so is every release after 7.2, since none is known to be right.
+constexpr bool KeepsReleasedPages(int version) {
+  const int release = version / 1'00000;
+  return release == 6'04 || release >= 7'02;
+}
 
 // Numbers that the 5.2 headers do not name.
 inline constexpr int kPagesSupportedAttribute = 89;

@@ -17,14 +17,15 @@ Result<Api> Api::Load() {
   Api api(std::move(library));
   USMM_TRY(api.library_.CheckComplete());
   // With no card every call fails, and this one gives the clearest reason.
-  int count = 0;
-  USMM_TRY(Check(api, api.device_count, &count));
+  USMM_TRY(Check(api, api.device_count, &api.devices_));
 
   if (kOnNvidia) {
     api.version_ = HIP_VERSION;  // The runtime's is CUDA's.
   } else {
     USMM_TRY(Check(api, api.runtime_version, &api.version_));
-    if (!api.Has(kUserObjectsFollowLaunches)) api.user_object_create = {};
+    // hipGraphExecUpdate gives the executable a graph's work but not its user objects, so their
+    // release does not prove that the work can run no more.
+    api.user_object_create = {};
   }
   return api;
 }

@@ -23,6 +23,7 @@ class Api {
   // First, because the functions below bind themselves through it.
   Library library_;
   int version_ = 0;
+  int devices_ = 0;
 
  public:
   // Loads and initialises the runtime.
@@ -43,21 +44,29 @@ class Api {
   static constexpr const char* kName = "hip";
   // Any call into NVIDIA's runtime gives a thread with no context that of device 0.
   static constexpr bool kStreamsCarryContext = !kOnNvidia;
+  static constexpr bool kWaitsBreakAllCaptures = !kOnNvidia;
+  // A stream that a reset has destroyed crashes the runtime from 7.0.
+  static constexpr bool kHitChecksReset = true;
 
   static constexpr Status kSuccess = hipSuccess;
   static constexpr Status kInvalidValue = hipErrorInvalidValue;
   static constexpr Status kOutOfMemory = hipErrorOutOfMemory;
   static constexpr Status kInvalidContext = hipErrorInvalidContext;
+  static constexpr Status kContextDestroyed = hipErrorContextIsDestroyed;
   static constexpr Status kNotReady = hipErrorNotReady;
   static constexpr Status kNotSupported = hipErrorNotSupported;
   static constexpr Status kPeerAlreadyEnabled = hipErrorPeerAccessAlreadyEnabled;
   static constexpr Status kPeerNotEnabled = hipErrorPeerAccessNotEnabled;
 
   std::string ErrorName(Status status) const;
-  // Otherwise the caller's next check of a kernel launch would find a failure that usmm handled.
+  // Whether the thread has an error that outlasts a successful call.
+  bool HasLastError() const {
+    return (kOnNvidia || Has(kLastErrorSurvivesSuccess)) && peek_last_error.call() != kSuccess;
+  }
   void ForgetLastError() const { (void)last_error.call(); }
   Function<const char*(hipError_t)> error_name = USMM_HIP_OPTIONAL(hipGetErrorName);
   Call<> last_error = USMM_HIP_REQUIRED(hipGetLastError);
+  Call<> peek_last_error = USMM_HIP_REQUIRED(hipPeekAtLastError);
 
   // Devices.
   static constexpr auto kMaxPitch = hipDeviceAttributeMaxPitch;
@@ -65,6 +74,8 @@ class Api {
   static constexpr auto kConcurrentManaged = hipDeviceAttributeConcurrentManagedAccess;
   static constexpr auto kLocalMemory = hipDeviceAttributeMaxSharedMemoryPerBlock;
   bool Has(Version feature) const { return version_ >= feature; }
+  bool keeps_released_pages() const { return !kOnNvidia && KeepsReleasedPages(version_); }
+  int devices() const { return devices_; }
   std::string Describe() const;
   Result<size_t> OptInLocalMemory(int ordinal) const;
   Call<int*> runtime_version = USMM_HIP_REQUIRED(hipRuntimeGetVersion);
@@ -93,6 +104,7 @@ class Api {
   static constexpr unsigned kDisableTiming = hipEventDisableTiming;
   Call<Stream*, unsigned> stream_create = USMM_HIP_REQUIRED(hipStreamCreateWithFlags);
   Call<Stream> stream_destroy = USMM_HIP_REQUIRED(hipStreamDestroy);
+  Call<Stream> stream_query = USMM_HIP_REQUIRED(hipStreamQuery);
   Call<Stream> stream_synchronize = USMM_HIP_REQUIRED(hipStreamSynchronize);
   Call<Stream, Event, unsigned> stream_wait = USMM_HIP_REQUIRED(hipStreamWaitEvent);
   Call<Stream, hipStreamCallback_t, void*, unsigned> add_callback =
@@ -148,6 +160,7 @@ class Api {
   // Other processes, other devices and the caller's memory.
   static constexpr unsigned kIpcEnablePeerAccess = hipIpcMemLazyEnablePeerAccess;
   static constexpr unsigned kRegisterFlags = hipHostRegisterPortable | hipHostRegisterMapped;
+  static constexpr auto kBufferId = HIP_POINTER_ATTRIBUTE_BUFFER_ID;
   Result<std::optional<Kind>> KindOf(const void* address, int ordinal) const;
   Call<IpcHandle*, void*> ipc_export = USMM_HIP_OPTIONAL(hipIpcGetMemHandle);
   Call<void**, IpcHandle, unsigned> ipc_open = USMM_HIP_OPTIONAL(hipIpcOpenMemHandle);
@@ -159,6 +172,8 @@ class Api {
   Call<void*> host_unregister = USMM_HIP_OPTIONAL(hipHostUnregister);
   Call<hipPointerAttribute_t*, const void*> pointer_query =
       USMM_HIP_OPTIONAL(hipPointerGetAttributes);
+  Call<void*, hipPointer_attribute, void*> pointer_attribute =
+      USMM_HIP_OPTIONAL(hipPointerGetAttribute);
   Call<void**, size_t*, void*> address_range = USMM_HIP_OPTIONAL(hipMemGetAddressRange);
 
   // Pages.

@@ -2,6 +2,7 @@
 #include <bit>
 #include <cstddef>
 #include <memory>
+#include <type_traits>
 #include <utility>
 
 #include "backends/backends.h"
@@ -11,6 +12,7 @@
 #include "backends/hip/abi.h"
 #include "backends/hip/api.h"
 #include "backends/hip/context.h"
+#include "backends/hip/rocm_streams.h"
 #include "lib/base/try.h"
 
 namespace usmm::internal {
@@ -35,6 +37,7 @@ Result<std::unique_ptr<PageMapper>> CreatePageMapperWith(Gpu<Api>& gpu) {
 }
 
 Result<std::unique_ptr<PageMapper>> CreatePageMapper(Gpu<Api>& gpu) {
+  if (gpu.api.keeps_released_pages()) return nullptr;
   if (gpu.api.Has(kPagesAttribute)) {
     const auto attribute = static_cast<hipDeviceAttribute_t>(kPagesSupportedAttribute);
     USMM_ASSIGN(const bool supported, QueryAttribute(gpu.api, attribute, gpu.ordinal));
@@ -48,7 +51,8 @@ Result<std::unique_ptr<PageMapper>> CreatePageMapper(Gpu<Api>& gpu) {
 }
 
 Result<std::unique_ptr<Backend>> Open(const BackendRequest& request) {
-  USMM_ASSIGN(auto backend, GpuBackend<Api>::Open(request));
+  using HipBackend = GpuBackend<Api, std::conditional_t<kOnNvidia, GpuStreams<Api>, RocmStreams>>;
+  USMM_ASSIGN(auto backend, HipBackend::Open(request));
   Gpu<Api>& gpu = backend->gpu();
   USMM_ASSIGN(auto pages, CreatePageMapper(gpu));
   backend->set_page_mapper(std::move(pages));

@@ -2,37 +2,42 @@
 #ifndef USMM_BACKENDS_HIP_CONTEXT_H_
 #define USMM_BACKENDS_HIP_CONTEXT_H_
 
+#include <atomic>
+#include <cstdint>
+
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "backends/common/gpu.h"
+#include "backends/common/reset_marker.h"
 #include "backends/hip/api.h"
 #include "lib/base/try.h"
 
 namespace usmm::internal::hip {
 
-// Constant, so any thread may use it.
+// Thread-safe. Only the methods that return a Result allocate.
 class Context {
  public:
   Context(const Api& api, int ordinal, NativeContext callers)
-      : api_(api), ordinal_(ordinal), callers_(callers) {}
+      : api_(api), ordinal_(ordinal), callers_(callers), marker_(api, ordinal) {}
 
   // The device is current on this thread from Enter to Leave.
 #ifdef __HIP_PLATFORM_NVIDIA__
   // Going back by hipSetDevice would create a context on a device that had none.
   using Previous = CUcontext;
 
-  Result<void> Enter(Previous& previous) const {
+  Reply<Api> Enter(NativeStream /*stream*/, Previous& previous) const {
     cuCtxGetCurrent(&previous);
-    return Check(api_, api_.set_device, ordinal_);
+    return Ask(api_, api_.set_device, ordinal_);
   }
 
   void Leave(Previous previous) const { cuCtxSetCurrent(previous); }
 #else
   using Previous = int;
 
-  Result<void> Enter(Previous& previous) const {
-    USMM_TRY(Check(api_, api_.get_device, &previous));
-    if (previous == ordinal_) return {};
-    return Check(api_, api_.set_device, ordinal_);
+  Reply<Api> Enter(NativeStream /*stream*/, Previous& previous) const {
+    const Reply<Api> asked = Ask(api_, api_.get_device, &previous);
+    if (!asked || previous == ordinal_) return asked;
+    return Ask(api_, api_.set_device, ordinal_);
   }
 
   void Leave(Previous previous) const {
@@ -44,7 +49,7 @@ class Context {
   bool IsAbsent() const { return false; }
 
   // Refuses a caller's context that is not the device's.
-  Result<void> CheckDevice() const {
+  Result<void> AdoptCallers() const {
     if (!api_.primary_retain || !api_.primary_release) {
       return Error(ErrorCode::kUnsupported, "this HIP runtime has no contexts");
     }
@@ -65,10 +70,43 @@ class Context {
   // What another device names to reach this one's memory.
   Result<int> AsPeer() const { return ordinal_; }
 
+  // The default and per-thread handles always mean this device's streams, until it is reset.
+  bool MayDivert(NativeStream /*stream*/) { return WasReset(); }
+  Result<std::uint64_t> SubcontextOf(NativeStream /*stream*/) const { return 0; }
+
+  // Between Enter and Leave, in relaxed mode, before anything is made that a reset would destroy.
+  Reply<Api> WatchForReset() { return marker_.Place(); }
+  std::uint64_t generation() const { return marker_.generation(); }
+
+  bool WasReset() {
+    if (!saw_reset() && marker_.IsGone()) saw_reset_.store(true, std::memory_order_relaxed);
+    return saw_reset();
+  }
+  // Whether WasReset has been true, without asking the runtime.
+  bool saw_reset() const { return saw_reset_.load(std::memory_order_relaxed); }
+
+  // ROCm destroys the device's streams and pools, and all memory that is that device's alone. Host
+  // and managed memory is every device's.
+  bool SurvivesReset(Resource resource) const {
+    if (resource == Resource::kAddresses) return true;
+    if (kOnNvidia) return resource == Resource::kPage || resource == Resource::kPool;
+    return resource == Resource::kEvent ||
+           (resource == Resource::kHostMemory && api_.devices() > 1);
+  }
+
+  void RunAfterReset(absl::FunctionRef<Reply<Api>()> call) const {
+    Previous previous{};
+    if (!Enter(OwnDefault(), previous)) return;
+    call();
+    Leave(previous);
+  }
+
  private:
   const Api& api_;
   const int ordinal_;
   const NativeContext callers_;
+  ResetMarker<Api> marker_;
+  std::atomic<bool> saw_reset_ = false;
 };
 
 }  // namespace usmm::internal::hip

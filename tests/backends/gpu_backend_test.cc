@@ -9,8 +9,7 @@
 #include <memory>
 #include <thread>
 
-#include "backends/backends.h"
-#include "tests/sim/sim.h"
+#include "tests/backends/fixture.h"
 
 namespace usmm::internal {
 namespace {
@@ -18,35 +17,12 @@ namespace {
 using ::testing::AllOf;
 using ::testing::HasSubstr;
 
-constexpr std::size_t kMiB = std::size_t{1} << 20;
-
-class GpuBackend : public testing::Test {
- protected:
-  GpuBackend() {
-    sim::Configure({.devices = {{}, {}}});
-    // A machine may have one vendor's real driver beside the other's simulated one.
-    (void)kCudaBackend.count_devices();
-    if (!sim::LoadedDriver().cuda()) (void)kHipBackend.count_devices();
-    driver_ = sim::LoadedDriver();
-    backend_ = Open(1).value();
-  }
-  ~GpuBackend() override { sim::StopFailing(); }
-
-  Result<std::unique_ptr<Backend>> Open(int ordinal, NativeContext context = nullptr) const {
-    return (driver_.cuda() ? kCudaBackend : kHipBackend).open({ordinal, context, 1024 * kMiB});
-  }
-  Streams& streams() { return backend_->streams(); }
-  bool TellsWhenGraphsDie() const { return driver_.AtLeast(1103, 602); }
-
-  sim::Driver driver_;
-  std::unique_ptr<Backend> backend_;
-};
-
 TEST_F(GpuBackend, AbilitiesFollowTheDriver) {
   EXPECT_EQ(backend_->captures() != nullptr, driver_.AtLeast(1000, 500));
   EXPECT_EQ(backend_->driver_pools() != nullptr, driver_.AtLeast(1102, 602));
   PageMapper* pages = backend_->page_mapper(Kind::kDevice);
-  ASSERT_EQ(pages != nullptr, driver_.AtLeast(1002, 502));
+  const bool leaks_pages = driver_.hip() && (driver_.version == 604 || driver_.version == 702);
+  ASSERT_EQ(pages != nullptr, driver_.AtLeast(1002, 502) && !leaks_pages);
   EXPECT_EQ(pages != nullptr && pages->recommended(), driver_.cuda() && pages != nullptr);
 }
 

@@ -4,8 +4,8 @@ if(NOT USMM_HAS_CUDA)
 endif()
 
 add_executable(usmm_hardware_test
-  driver.cc graphs_test.cc main.cc memory_test.cc sanitizer_test.cc streams_test.cc stress_test.cc
-  waits_test.cc)
+  contexts_test.cc driver.cc graphs_test.cc main.cc memory_test.cc sanitizer_test.cc
+  streams_test.cc stress_test.cc waits_test.cc)
 target_include_directories(usmm_hardware_test PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(usmm_hardware_test SYSTEM PRIVATE ${USMM_CUDA_INCLUDE_DIR})
 target_compile_options(usmm_hardware_test PRIVATE -O0)

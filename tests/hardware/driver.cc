@@ -165,6 +165,33 @@ bool Stall::holding() const { return flags_->released == 0 && flags_->over == 0;
 
 void Stall::Release() { flags_->released = 1; }
 
+#if CUDA_VERSION >= 12040
+bool GreenContext::IsAvailable() { return Find("cuGreenCtxCreate") != nullptr; }
+
+GreenContext::GreenContext() {
+  CUdevResource whole{};
+  CUdevResource part{};
+  unsigned parts = 1;
+  CUdevResourceDesc description = nullptr;
+  CUcontext context = nullptr;
+  CU(cuDeviceGetDevResource, 0, &whole, CU_DEV_RESOURCE_TYPE_SM);
+  CU(cuDevSmResourceSplitByCount, &part, &parts, &whole, nullptr, 0, 16);
+  CU(cuDevResourceGenerateDesc, &description, &part, 1);
+  CU(cuGreenCtxCreate, &green_, description, 0, CU_GREEN_CTX_DEFAULT_STREAM);
+  CU(cuCtxFromGreenCtx, &context, green_);
+  CU(cuCtxSetCurrent, context);
+}
+
+GreenContext::~GreenContext() {
+  EXPECT_NO_THROW(UsePrimaryContext());
+  EXPECT_NO_THROW(CU(cuGreenCtxDestroy, green_));
+}
+#else
+bool GreenContext::IsAvailable() { return false; }
+GreenContext::GreenContext() { throw std::runtime_error("these headers have no green contexts"); }
+GreenContext::~GreenContext() = default;
+#endif
+
 std::vector<Target> Targets() {
   std::vector<Target> targets;
   const usmm::DeviceList list = usmm::ListDevices().value();

@@ -66,6 +66,20 @@ class Stall {
   Flags* flags_;
 };
 
+// A green context of device 0, current on this thread for as long as the object lives.
+class GreenContext {
+ public:
+  static bool IsAvailable();
+
+  GreenContext();
+  GreenContext(const GreenContext&) = delete;
+  GreenContext& operator=(const GreenContext&) = delete;
+  ~GreenContext();
+
+ private:
+  struct CUgreenCtx_st* green_ = nullptr;
+};
+
 struct Target {
   std::string device;
   usmm::Strategy strategy;

@@ -1,11 +1,12 @@
 # graphs_test.cc comes last: on old drivers its graphs keep their memory for good.
 add_executable(usmm_scenarios
-  advice_test.cc reach_test.cc
-  devices_test.cc limits_test.cc matrix_test.cc pressure_test.cc scenario.cc streams_test.cc
-  versions_test.cc waits_test.cc graphs_test.cc)
+  advice_test.cc contexts_test.cc devices_test.cc limits_test.cc matrix_test.cc pressure_test.cc
+  reach_test.cc rocm_test.cc scenario.cc streams_test.cc versions_test.cc waits_test.cc
+  graphs_test.cc)
 target_compile_options(usmm_scenarios PRIVATE -O0)
 target_link_libraries(usmm_scenarios PRIVATE usmm_matrix usmm_sim GTest::gtest)
 usmm_add_sim_test(scenarios COMMAND usmm_scenarios --gtest_brief=1)
+usmm_add_sim_test(scenarios DRIVERS hip-6.4 hip-7.2 COMMAND usmm_scenarios --gtest_filter=RocmPages.*)
 
 add_executable(usmm_process_scenarios process_test.cc)
 target_compile_options(usmm_process_scenarios PRIVATE -O0)

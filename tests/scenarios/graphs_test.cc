@@ -152,6 +152,32 @@ TEST_P(Graphs, FreshBlocksSurviveReplaysOfAGraphWithTemporaries) {
   ExpectGraphMemoryBack();
 }
 
+// ROCm's update does not pass the new graph's user objects on to the executable.
+TEST_P(Graphs, AnUpdatedExecutableKeepsItsMemoryAfterTheGraphIsDestroyed) {
+  const Pool pool = NewPool();
+  const Stream stream = NewStream();
+  const Stream replay = NewStream();
+  sim::BeginCapture(stream.native());
+  Scratch(pool, stream, stream.native());
+  sim::Handle executable = Finish(stream.native());
+  sim::BeginCapture(stream.native());
+  Scratch(pool, stream, stream.native());
+  sim::Handle graph = sim::EndCapture(stream.native());
+  sim::Update(executable, graph);
+  sim::DestroyGraph(graph);
+  device().Synchronize().value();
+  pool.Trim().value();
+
+  void* fresh = *pool.AllocateAsync(kBytes, stream);
+  sim::Set(stream.native(), fresh, 5, 1);
+  sim::Launch(executable, replay.native());
+  replay.Synchronize().value();
+  EXPECT_EQ(Peek(fresh, stream.native()), 5);
+  FreeAsync(fresh, stream).value();
+  sim::DestroyGraph(executable);
+  ExpectGraphMemoryBack();
+}
+
 TEST_P(MortalGraphs, AFreeInACaptureAlsoWaitsForTheWorkBeforeTheCapture) {
   const Pool pool = NewPool();
   const Stream owner = NewStream();

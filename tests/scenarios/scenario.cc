@@ -65,6 +65,12 @@ void Simulated::CloseAndCheck() {
   EXPECT_EQ(sim::TakeFaults(), std::vector<std::string>());
 }
 
+void Simulated::ResetDevice() {
+  sim::ResetDevice(0);
+  sim::RetainPrimaryContext(0);
+  device_.reset();
+}
+
 const Device& Simulated::device() {
   if (!device_) device_ = OpenDevice(0);
   return *device_;

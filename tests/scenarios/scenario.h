@@ -29,7 +29,9 @@ inline constexpr std::size_t kGiB = std::size_t{1} << 30;
 std::string DeviceId(int ordinal);
 
 // Whether the driver tells usmm when a graph dies.
-inline bool ReportsDeadGraphs() { return sim::LoadedDriver().AtLeast(1103, 602); }
+inline bool ReportsDeadGraphs() {
+  return sim::LoadedDriver().cuda() && sim::LoadedDriver().version >= 1103;
+}
 
 inline std::uintptr_t Address(const void* pointer) {
   return reinterpret_cast<std::uintptr_t>(pointer);
@@ -68,6 +70,8 @@ class Simulated : public testing::Test {
   const Device& device();
   Device OpenDevice(int ordinal);
   Stream NewStream() { return *device().CreateStream(); }
+  // Resets device 0 and goes on using it, as a program might. The next device() opens it again.
+  void ResetDevice();
   // Closes the device, and checks that the driver holds no more than before the test.
   void CloseAndCheck();
   // Where the driver cannot tell that a graph is dead, its memory has to stay, and is no leak.

@@ -333,7 +333,7 @@ Handle EndCapture(Handle stream) {
 }
 
 std::size_t NodeCount(Handle graph) {
-  return Run([&] { return TheState().graphs.Get(graph)->operations.size(); });
+  return Run([&] { return model::CountNodes(graph); });
 }
 
 Handle Instantiate(Handle graph) {

@@ -147,6 +147,8 @@ struct Config {
   std::size_t max_reservation_bytes = std::size_t{8} << 40;
   // Plain and pool allocations get odd multiples of 256, the least that a driver promises.
   bool least_alignment = false;
+  // Reservations get odd multiples of the granularity, whatever they ask, as on some HIP runtimes.
+  bool reservations_ignore_alignment = false;
   // With 0, work runs as soon as it can. With N, it runs only when the host waits for it, and at
   // every Nth query that finds it unfinished.
   int queries_per_progress = 0;
@@ -250,6 +252,7 @@ Handle CurrentContext();
 
 // These work in the current context. A blocking stream synchronises with the legacy one.
 Handle CreateStream(bool blocking = false);
+// Returns at once, though ROCm's own call waits for the stream's work.
 void DestroyStream(Handle stream);
 void Wait(Handle stream, Handle other);
 void Synchronize(Handle stream);

@@ -8,7 +8,7 @@ if(USMM_SANITIZE)
   set(episodes 30)
 endif()
 usmm_add_sim_test(fuzz_api COMMAND usmm_fuzz_api --episodes=${episodes})
-usmm_add_sim_test(fuzz_api_immortal_graphs DRIVERS cuda-10.2 cuda-11.2 hip-5.7
+usmm_add_sim_test(fuzz_api_immortal_graphs DRIVERS cuda-10.2 cuda-11.2 hip-5.7 hip-6.2 hip-7.1
   COMMAND usmm_fuzz_api --episodes=8 --immortal_graphs)
 
 # The fuzzer has to notice when the waits that usmm asks for do not happen.

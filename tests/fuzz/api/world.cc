@@ -20,7 +20,8 @@ Plan MakePlan(Random& random, const Switches& switches) {
   const sim::Driver driver = sim::LoadedDriver();
   Plan plan;
   plan.threads = random.OneIn(6) ? 3 : 1;
-  plan.captures = random.OneIn(2) && (driver.AtLeast(1103, 602) || switches.immortal_graphs);
+  plan.captures =
+      random.OneIn(2) && ((driver.cuda() && driver.version >= 1103) || switches.immortal_graphs);
   plan.leaks = switches.immortal_graphs;
   plan.failures = random.OneIn(4);
   plan.peers = random.OneIn(3);

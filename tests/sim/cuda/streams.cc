@@ -131,6 +131,14 @@ SINCE(1000, cuStreamEndCapture)(CUstream stream, CUgraph* graph) {
   });
 }
 
+// It only counts them.
+SINCE(1000, cuGraphGetNodes)(CUgraph graph, CUgraphNode* nodes, size_t* count) {
+  return Run(Call::kGraph, [&] {
+    Require(nodes == nullptr, Status::kNotSupported);
+    Store(count, model::CountNodes(graph));
+  });
+}
+
 SINCE(1104, cuGraphInstantiateWithFlags)(CUgraphExec* executable, CUgraph graph,
                                          unsigned long long /*flags*/) {
   return Run(Call::kGraph, [&] { Store(executable, model::CloneGraph(graph)); });

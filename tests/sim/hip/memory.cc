@@ -71,6 +71,15 @@ SINCE(0, hipPointerGetAttributes)(hipPointerAttribute_t* out, const void* addres
   });
 }
 
+// A buffer's id has 32 bits here.
+SINCE(0, hipPointerGetAttribute)(void* out, hipPointer_attribute attribute, void* address) {
+  return Run(Call::kQueryPointer, [&] {
+    const auto info = model::Describe(address);
+    if (!info || attribute != HIP_POINTER_ATTRIBUTE_BUFFER_ID) model::Refuse(Status::kInvalidValue);
+    Store(static_cast<std::uint32_t*>(out), info->id);
+  });
+}
+
 SINCE(0, hipMemGetAddressRange)(void** base, size_t* size, void* address) {
   return Run(Call::kQueryPointer, [&] {
     const auto info = model::Describe(address);

@@ -19,7 +19,7 @@ SINCE(0, hipStreamCreateWithFlags)(hipStream_t* stream, unsigned flags) {
 }
 
 SINCE(0, hipStreamDestroy)(hipStream_t stream) {
-  return Run(Call::kDestroyStream, [&] { model::DeleteStream(stream); });
+  return Run(Call::kDestroyStream, [&] { model::FinishAndDeleteStream(stream); });
 }
 
 SINCE(0, hipStreamQuery)(hipStream_t stream) {

@@ -64,7 +64,11 @@ void Deactivate(Context& context) {
     if (owned(span)) lost.push_back(begin);
   }
   // Else the end of a context would hide every leak from the ledger.
-  if (!lost.empty()) Fault("a context was destroyed with memory still allocated in it");
+  const auto counted = [&](std::uintptr_t begin) {
+    return state.spans.at(begin).end - begin > kUncountedBytes;
+  };
+  if (std::ranges::any_of(lost, counted))
+    Fault("a context was destroyed with memory still allocated in it");
   for (const std::uintptr_t begin : lost) RemoveSpan(begin, "the end of a context");
   context.alive = false;
   context.peers = 0;
@@ -205,6 +209,10 @@ void RecordContext(Handle context_handle, Handle event_handle) {
 }
 
 void WaitForContext() {
+  // From 6.2, ROCm breaks the captures of every device.
+  if (TheState().driver.hip() && TheState().driver.version >= 602) {
+    ForbidCaptures([](const Capture&) { return true; }, Status::kCaptureUnsupported);
+  }
   Drain(RequireContext());
   ApplyReleaseThresholds();
 }

@@ -63,6 +63,8 @@ struct StreamInfo {
 };
 Handle NewStream(bool blocking);
 void DeleteStream(Handle stream);
+// ROCm's way, which first waits for the stream's work.
+void FinishAndDeleteStream(Handle stream);
 StreamInfo DescribeStream(Handle stream);
 void QueryStream(Handle stream);
 void WaitForStream(Handle stream);
@@ -89,6 +91,7 @@ Handle FinishCapture(Handle stream);
 void ForbidCapturing(Handle stream);
 // The same, if it is the legacy stream and would synchronise with one that is.
 void ForbidImplicitCapture(Handle stream);
+std::size_t CountNodes(Handle graph);
 Handle CloneGraph(Handle graph);
 void UpdateGraph(Handle executable, Handle graph);
 void LaunchGraph(Handle executable, Handle stream);

@@ -68,6 +68,7 @@ void ResetPrimary(int device) {
     DeleteGraph(capture->graph);
   }
   for (Handle stream : state.streams.Select(owned)) {
+    state.streams.Get(stream)->destroyed = true;
     state.streams.Retire(stream);
     state.reset_streams.insert(stream);
   }

@@ -89,7 +89,10 @@ CaptureInfo DescribeCapture(Handle handle) {
   const std::shared_ptr<Stream> stream = FindStream(handle);
   if (stream == stream->context->legacy) {
     for (const auto& capture : TheState().captures) {
-      if (BlocksLegacyStream(*capture, *stream->context)) Report(Status::kCaptureImplicit);
+      // ROCm looks at the streams of every device.
+      const Context& context =
+          *(TheState().driver.hip() ? capture->streams.front() : stream)->context;
+      if (BlocksLegacyStream(*capture, context)) Report(Status::kCaptureImplicit);
     }
   }
   if (!stream->capture) return {};
@@ -159,6 +162,8 @@ void CaptureWait(const std::shared_ptr<Stream>& stream, const Event& event) {
   stream->captured->clock.Join(event.clock);
 }
 
+std::size_t CountNodes(Handle graph) { return TheState().graphs.Get(graph)->operations.size(); }
+
 Handle CloneGraph(Handle graph) {
   return TheState().graphs.Add(std::make_shared<Graph>(*TheState().graphs.Get(graph)));
 }
@@ -168,7 +173,8 @@ void UpdateGraph(Handle executable, Handle graph) {
   const std::shared_ptr<Graph> from = TheState().graphs.Get(graph);
   Require(to->operations.size() == from->operations.size());
   to->operations = from->operations;
-  to->objects = from->objects;
+  // On ROCm the executable keeps those of the graph that it was made from.
+  if (TheState().driver.cuda()) to->objects = from->objects;
 }
 
 void LaunchGraph(Handle executable, Handle handle) {

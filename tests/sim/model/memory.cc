@@ -145,13 +145,18 @@ void* Allocate(Memory memory, std::size_t bytes) {
   ForbidUnsafeCall();
   Span span{.memory = memory, .device = context.device, .context = &context};
   span.id = state.next_id++;
-  span.physical = NewPhysical(memory, context.device, bytes);
-  if (!span.physical) return nullptr;
+  if (memory == Memory::kDevice && bytes <= kUncountedBytes) {
+    span.contents = std::make_shared<Contents>();
+    span.contents->size = bytes;
+  } else {
+    span.physical = NewPhysical(memory, context.device, bytes);
+    if (!span.physical) return nullptr;
+    if (memory == Memory::kDevice) span.contents = span.physical->contents;
+  }
   const std::size_t skew = state.config.least_alignment ? 256 : 0;
   span.addresses = Mapping::Create(bytes + skew, bytes >= kGranularity ? kGranularity : 0,
                                    /*accessible=*/memory != Memory::kDevice);
   Require(span.addresses != nullptr, Status::kOutOfMemory);
-  if (memory == Memory::kDevice) span.contents = span.physical->contents;
   const std::uintptr_t begin = span.addresses->begin() + skew;
   span.end = begin + bytes;
   state.spans.emplace(begin, std::move(span));

@@ -34,11 +34,14 @@ void* Reserve(std::size_t bytes, std::size_t alignment) {
   Require(bytes > 0 && bytes % kGranularity == 0);
   Require(alignment == 0 || std::has_single_bit(alignment));
   Require(bytes <= state.config.max_reservation_bytes, Status::kOutOfMemory);
+  const std::size_t skew = state.config.reservations_ignore_alignment ? kGranularity : 0;
   const auto addresses =
-      Mapping::Create(bytes, std::max(alignment, kGranularity), /*accessible=*/false);
+      Mapping::Create(bytes + skew, std::max({alignment, kGranularity, 2 * skew}),
+                      /*accessible=*/false);
   Require(addresses != nullptr, Status::kOutOfMemory);
-  state.reservations[addresses->begin()] = {addresses->begin() + bytes, addresses};
-  return Pointer(addresses->begin());
+  const std::uintptr_t begin = addresses->begin() + skew;
+  state.reservations[begin] = {begin + bytes, addresses};
+  return Pointer(begin);
 }
 
 void Unreserve(void* address, std::size_t bytes) {
@@ -74,7 +77,15 @@ void Map(void* address, std::size_t bytes, std::size_t offset, Handle page) {
 }
 
 void Unmap(void* address, std::size_t bytes) {
+  State& state = TheState();
+  // These releases of ROCm hold a page for as long as its address is reserved.
+  const bool leaks =
+      state.driver.hip() && (state.driver.version == 604 || state.driver.version == 702);
   for (const std::uintptr_t begin : WholeMappings(RangeOf(address, bytes))) {
+    if (leaks) {
+      Reservation& reservation = FirstEndingAfter(state.reservations, begin)->second;
+      reservation.unmapped.push_back(state.spans.at(begin).physical);
+    }
     RemoveSpan(begin, "unmapping");
   }
 }

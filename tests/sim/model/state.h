@@ -25,6 +25,9 @@ struct Gate::State {
 namespace model {
 
 inline constexpr int kMaxDevices = 16;
+// A device allocation this small comes out of the context's own memory, which the ledger leaves
+// out.
+inline constexpr std::size_t kUncountedBytes = 1;
 using DeviceSet = std::uint32_t;
 
 [[noreturn]] void RefuseDeadHandle(Handle handle);
@@ -107,6 +110,7 @@ struct Stream {
   Context* context = nullptr;
   bool blocking = false;
   bool listed_busy = false;
+  bool destroyed = false;
   Lane lane;
   std::shared_ptr<Capture> capture;
   std::optional<Lane> captured;
@@ -116,6 +120,8 @@ struct Event {
   Context* context = nullptr;
   Clock clock;
   std::shared_ptr<Capture> capture;  // In which it was last recorded.
+  // On ROCm, the stream of its last record outside a capture, unless that was the legacy one.
+  std::shared_ptr<Stream> stream;
 };
 
 // Never deleted, so that whatever outlives its context can tell.
@@ -246,6 +252,7 @@ struct Span {
 struct Reservation {
   std::uintptr_t end = 0;
   std::shared_ptr<Mapping> addresses;
+  std::vector<std::shared_ptr<Physical>> unmapped = {};  // What a leaking ROCm still holds.
 };
 
 struct Pool {

@@ -28,6 +28,11 @@ std::shared_ptr<Event> EventForHost(Handle handle) {
   std::shared_ptr<Event> event = TheState().events.Get(handle);
   RequireHealthy(*event->context);
   if (event->capture) BreakCapture(*event->capture, Status::kCapturedEvent);
+  // From 6.0, ROCm looks at the event's stream as it is now, whatever the thread's mode.
+  if (event->stream && TheState().driver.version >= 600) {
+    if (event->stream->destroyed) Fault("an event's query reads its destroyed stream");
+    if (event->stream->capture) BreakCapture(*event->stream->capture, Status::kCapturedEvent);
+  }
   ForbidUnsafeCall();
   return event;
 }
@@ -190,8 +195,14 @@ Handle NewStream(bool blocking) {
 
 void DeleteStream(Handle stream) {
   Require(Address(stream) > Address(kPerThreadStream), Status::kInvalidHandle);
-  FindStream(stream);
+  FindStream(stream)->destroyed = true;
   TheState().streams.Remove(stream);
+}
+
+void FinishAndDeleteStream(Handle handle) {
+  const std::shared_ptr<Stream> stream = FindStream(handle);
+  WaitIn(*stream->context, stream->lane.clock);
+  DeleteStream(handle);
 }
 
 StreamInfo DescribeStream(Handle handle) {
@@ -239,6 +250,9 @@ void RecordEvent(Handle event_handle, Handle stream_handle) {
     event->clock = stream->lane.clock;
   }
   event->capture = stream->capture;
+  const bool remembered =
+      TheState().driver.hip() && !stream->capture && stream != stream->context->legacy;
+  event->stream = remembered ? stream : nullptr;
 }
 
 void QueryEvent(Handle handle) {
@@ -259,9 +273,16 @@ void WaitOnStream(const std::shared_ptr<Stream>& stream, const Event& event) {
   Follow(stream, event.clock);
 }
 
-void StreamWaitEvent(Handle stream, Handle event) {
+void StreamWaitEvent(Handle stream, Handle event_handle) {
   const State& state = TheState();
-  if (!state.config.drop_waits) WaitOnStream(FindStream(stream), *state.events.Get(event));
+  const std::shared_ptr<Event> event = state.events.Get(event_handle);
+  if (event->stream) {
+    if (event->stream->destroyed && state.driver.version < 602) {
+      Fault("a wait for an event reads its destroyed stream");
+    }
+    Require(!event->stream->capture, Status::kCaptureIsolation);
+  }
+  if (!state.config.drop_waits) WaitOnStream(FindStream(stream), *event);
 }
 
 }  // namespace sim::model

@@ -1,0 +1,128 @@
+// What the program does to contexts behind usmm's back: green ones, foreign ones and resets.
+#include <cstdint>
+#include <optional>
+
+#include "tests/scenarios/scenario.h"
+
+namespace usmm::scenarios {
+namespace {
+
+// A hit learns of these through Captures, which a driver before CUDA 10.0 does not have.
+bool HitsAskTheDriver() { return sim::LoadedDriver().AtLeast(1000, 0); }
+
+SCENARIO_SUITE(GreenContexts, sim::LoadedDriver().cuda() && sim::LoadedDriver().version >= 1204);
+SCENARIO_SUITE(ForeignContexts, sim::LoadedDriver().cuda() && HitsAskTheDriver());
+SCENARIO_SUITE(Resets, true);
+
+constexpr std::size_t kBytes = 40 * kMiB;
+
+// Makes a context current, and in the end destroys it.
+class Current {
+ public:
+  explicit Current(sim::Handle context) : context_(context) { sim::SetCurrentContext(context); }
+  Current(const Current&) = delete;
+  ~Current() {
+    sim::DestroyContext(context_);
+    sim::SetCurrentContext(before_);
+  }
+
+ private:
+  sim::Handle context_;
+  sim::Handle before_ = sim::CurrentContext();
+};
+
+void UseTemporary(const Pool& pool, StreamRef stream, NativeStream native) {
+  void* block = *pool.AllocateAsync(kBytes, stream);
+  sim::Write(native, block, kBytes);
+  FreeAsync(block, stream).value();
+}
+
+TEST_P(GreenContexts, AFreeOnHandleZeroWaitsForTheGreenContextsWork) {
+  const Pool pool = NewPool();
+  const Stream other = NewStream();
+  for (const StreamRef zero : {device().Borrow(nullptr), StreamRef(device().default_stream())}) {
+    UseTemporary(pool, zero, nullptr);
+    std::optional<sim::Gate> stall;
+    {
+      const Current green(sim::CreateGreenContext(0));
+      stall.emplace(sim::Stall(nullptr));
+      UseTemporary(pool, zero, nullptr);
+      pool.Trim().value();
+      EXPECT_GE(HeldBytes(), kBytes);
+    }
+    UseTemporary(pool, zero, nullptr);
+    UseTemporary(pool, other, other.native());
+    stall.reset();
+    device().Synchronize().value();
+    pool.Trim().value();
+    EXPECT_EQ(HeldBytes(), 0);
+  }
+}
+
+TEST_P(GreenContexts, TheirStreamsAllocateAndFree) {
+  const Pool pool = NewPool();
+  const Stream other = NewStream();
+  const Current green(sim::CreateGreenContext(0));
+  NativeStream native = sim::CreateStream();
+  {
+    const Stream adopted = *device().AdoptStream(native);
+    for (const StreamRef stream : {device().Borrow(native), StreamRef(adopted)}) {
+      void* block = *pool.AllocateAsync(kBytes, stream);
+      const std::uint8_t nine = 9;
+      Fill(block, 1, &nine, 1, stream).value();
+      EXPECT_EQ(Peek(block, native), 9);
+      sim::Write(native, block, kBytes);
+      FreeAsync(block, stream).value();
+      UseTemporary(pool, other, other.native());
+    }
+  }
+  sim::DestroyStream(native);
+}
+
+TEST_P(ForeignContexts, HandleZeroIsRefused) {
+  const Pool pool = NewPool();
+  UseTemporary(pool, device().Borrow(nullptr), nullptr);
+  const Current foreign(sim::CreateContext(0));
+  EXPECT_EQ(pool.AllocateAsync(kBytes, device().Borrow(nullptr)).code(), ErrorCode::kWrongDevice);
+}
+
+TEST_P(Resets, OldObjectsGoQuietlyAndANewDeviceWorks) {
+  const Pool pool = NewPool();
+  const Stream stream = NewStream();
+  UseTemporary(pool, stream, stream.native());
+  UseTemporary(pool, device().default_stream(), nullptr);
+  void* plain = *pool.Allocate(kBytes);
+  void* ordered = *pool.AllocateAsync(kBytes, stream);
+  UseTemporary(pool, stream, stream.native());
+  UseTemporary(pool, device().default_stream(), nullptr);
+  const sim::Gate stall = sim::Stall(stream.native());
+
+  const Device old = device();
+  ResetDevice();
+  if (HitsAskTheDriver()) {
+    EXPECT_EQ(pool.AllocateAsync(kBytes, old.default_stream()).code(), ErrorCode::kDriverGone);
+    EXPECT_EQ(pool.AllocateAsync(kBytes, stream).code(), ErrorCode::kDriverGone);
+  }
+  EXPECT_EQ(pool.Allocate(kBytes).code(), ErrorCode::kDriverGone);
+  EXPECT_TRUE(FreeAsync(ordered, stream));
+  EXPECT_TRUE(Free(plain));
+
+  const Pool fresh_pool = NewPool();
+  const Stream fresh = NewStream();
+  void* block = *fresh_pool.AllocateAsync(kBytes, fresh);
+  sim::Set(fresh.native(), block, 4, 1);
+  EXPECT_EQ(Peek(block, fresh.native()), 4);
+  FreeAsync(block, fresh).value();
+}
+
+TEST_P(Resets, AFreeCanBeTheFirstCallAfterOne) {
+  const Pool pool = NewPool();
+  const Stream stream = NewStream();
+  void* block = *pool.AllocateAsync(kBytes, stream);
+  sim::Write(stream.native(), block, kBytes);
+  ResetDevice();
+  EXPECT_TRUE(FreeAsync(block, stream));
+}
+
+}  // namespace
+}  // namespace usmm::scenarios
