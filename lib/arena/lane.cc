@@ -146,14 +146,18 @@ bool Lane::Free(Address block, Points& after, bool parked) {
   if (entry == nullptr) return false;
 
   // An ordered lane waits for its own stream only when its memory is recalled.
-  if (ordered_) {
-    NoteStreamWork();
-    const auto is_own = [&](const Point& point) { return point.timeline.get() == timeline_; };
-    after.erase(std::remove_if(after.begin(), after.end(), is_own), after.end());
-  }
+  const auto is_own = [&](const Point& point) {
+    return ordered_ && point.timeline.get() == timeline_;
+  };
+  const bool waits = std::any_of(after.begin(), after.end(), [&](const Point& point) {
+    return !is_own(point) && !point.passed();
+  });
   const std::size_t bytes = blocks_->SizeOf(*entry);
-  const bool waits = !AllPassed(after);
-  if (waits) inbox_.Add(after, block, bytes);
+  if (ordered_) NoteStreamWork();
+  if (waits) {
+    if (ordered_) after.erase(std::remove_if(after.begin(), after.end(), is_own), after.end());
+    inbox_.Add(after, block, bytes);
+  }
   if ((entry->key & Blocks::kNoted) != 0) notes = std::move(notes_.extract(block).mapped());
   entry->key &= ~(Blocks::kNoted | Blocks::kParked);
   if (parked) {

@@ -119,7 +119,7 @@ std::optional<Range> DriverAllocator::ReuseInCapture(std::size_t bytes,
   const std::optional<Freed> found =
       deferred_.TakeOne([&](const Points& after, const Freed& freed) -> std::size_t {
         const std::size_t size = freed.allocation.size();
-        const bool ours = freed.within_capture && after.front().timeline == capture.timeline;
+        const bool ours = freed.within_capture && after.back().timeline == capture.timeline;
         return ours && bytes <= size && size <= 2 * bytes ? size : 0;
       });
   return found ? std::optional(found->allocation) : std::nullopt;

@@ -36,8 +36,10 @@ Result<void> MarkUse(StreamState& use, Points& after) {
 
 }  // namespace
 
-Result<Disposal> DecideWaits(const Block& block, FreeForm form, const ResolvedStream* stream) {
-  Disposal disposal = {{}, stream, form == FreeForm::kParked};
+Result<void> DecideWaits(const Block& block, FreeForm form, const ResolvedStream* stream,
+                         Disposal& disposal) {
+  disposal.stream = stream;
+  disposal.parked = form == FreeForm::kParked;
   Points& after = disposal.after;
   const StreamState* freed_on = stream != nullptr ? stream->state : nullptr;
   const bool idle = form == FreeForm::kIdle;
@@ -61,7 +63,7 @@ Result<Disposal> DecideWaits(const Block& block, FreeForm form, const ResolvedSt
       if (use.get() != freed_on) USMM_TRY(MarkUse(*use, after));
     }
   }
-  return disposal;
+  return {};
 }
 
 Result<void> NoteUse(const Block& block, const ResolvedStream& stream) {

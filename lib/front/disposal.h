@@ -19,8 +19,9 @@ enum class FreeForm : std::uint8_t {
   kParked,    // Any of them, finished later. Which it was is no longer known.
 };
 
-// `block` is from a pool, and `stream` is set for kOnStream.
-Result<Disposal> DecideWaits(const Block& block, FreeForm form, const ResolvedStream* stream);
+// Fills in an empty `disposal`. `block` is from a pool, and `stream` is set for kOnStream.
+Result<void> DecideWaits(const Block& block, FreeForm form, const ResolvedStream* stream,
+                         Disposal& disposal);
 
 // Makes DecideWaits cover the work of `stream`, for RecordUse.
 Result<void> NoteUse(const Block& block, const ResolvedStream& stream);

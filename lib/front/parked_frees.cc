@@ -69,7 +69,8 @@ std::size_t ParkedFrees::Finish() {
 
 Result<void> ParkedFrees::FinishOne(const Block& block) {
   USMM_TRY(ClearAdvice(block));
-  USMM_ASSIGN(Disposal disposal, DecideWaits(block, FreeForm::kParked, nullptr));
+  Disposal disposal;
+  USMM_TRY(DecideWaits(block, FreeForm::kParked, nullptr, disposal));
   if (any_in_capture_) {
     const std::shared_ptr<const GraphTimeline::Count> count(std::shared_ptr<void>(),
                                                             &g_living_graphs);

@@ -11,7 +11,6 @@ namespace {
 // grow noticeably.
 constexpr std::size_t kMostBatchedFrees = 256;
 constexpr std::size_t kBatchesInPool = 16;
-constexpr std::size_t kFullBatch = 1 << 16;
 
 // Unfinished batches may hold this share of the pool, and these bytes in any case, before a request
 // waits for them.
@@ -27,25 +26,27 @@ PlainFrees::PlainFrees(DeviceState& device, Kind kind, Allocator& allocator)
       mutex_(device.backend().survives_fork_and_exit()) {}
 
 bool PlainFrees::Count(std::size_t bytes) {
-  const std::size_t most_bytes =
-      std::max(kFewestBatchedBytes, allocator_.RoughReservedBytes() / kBatchesInPool);
-  const std::size_t share = std::max(kFullBatch / kMostBatchedFrees,
-                                     std::min(bytes, most_bytes) / (most_bytes / kFullBatch) + 1);
-  open_bytes_ += bytes;
-  if (fill_.fetch_add(share) + share < kFullBatch) return false;
-  fill_ = 0;
+  const auto bytes_of = [](std::uint64_t batch) {
+    return batch % (std::uint64_t{1} << kCountShift);
+  };
+  const std::uint64_t batch = open_ += (std::uint64_t{1} << kCountShift) + bytes;
+  if (batch >> kCountShift < kMostBatchedFrees &&
+      (bytes_of(batch) < kFewestBatchedBytes ||
+       bytes_of(batch) < allocator_.RoughReservedBytes() / kBatchesInPool)) {
+    return false;
+  }
   bool finished = false;
-  IfHeapAllows([&] { finished = CloseBatch(); });
+  IfHeapAllows([&] { finished = CloseBatch(bytes_of(open_.exchange(0))); });
   return finished;
 }
 
 // If anything fails here, the next batch covers these frees as well.
-bool PlainFrees::CloseBatch() {
+bool PlainFrees::CloseBatch(std::size_t bytes) {
   Points all_work;
   if (!device_.MarkAllWork(kind_, all_work)) return false;
   {
     const Lock lock(mutex_);
-    unfinished_.Add(all_work, {}, open_bytes_.exchange(0));
+    unfinished_.Add(all_work, {}, bytes);
   }
   RequestFencesAndPoll(all_work);
   return Retire(/*device_is_idle=*/AllPassed(all_work));

@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 
 #include "lib/base/mutex.h"
 #include "lib/front/device_state.h"
@@ -31,7 +32,7 @@ class PlainFrees {
  private:
   static constexpr std::size_t kFewestBatchedBytes = 8 * kMiB;
 
-  bool CloseBatch();
+  bool CloseBatch(std::size_t bytes);
   // Hands the finished batches to the pool, and says whether there were any.
   bool Retire(bool device_is_idle);
   // What the oldest unfinished batch waits for.
@@ -41,9 +42,9 @@ class PlainFrees {
   const Kind kind_;
   Allocator& allocator_;
 
-  // The open batch: how near it is to full, and its bytes.
-  alignas(64) std::atomic<std::size_t> fill_ = 0;
-  std::atomic<std::size_t> open_bytes_ = 0;
+  // The open batch's bytes, with its number of frees above them, so that a free takes one addition.
+  static constexpr int kCountShift = kAddressBits;
+  alignas(64) std::atomic<std::uint64_t> open_ = 0;
 
   Mutex mutex_;
   struct Nothing {};

@@ -112,30 +112,21 @@ Error PoolState::Refuse(Error error, std::size_t alignment, const StreamRef* str
 
 Result<void> PoolState::Free(const Block& block, FreeForm form, const StreamRef* stream) {
   if (IsGone()) return {};
-  // A stream that can no longer be used has no work left, but the block's other users may have.
-  if (stream != nullptr && !Access::Unwrap(*stream).device.IsUsable()) {
-    return Free(block, FreeForm::kPlain, nullptr);
-  }
-  Result<void> freed = Dispose(block, form, stream);
-  if (!freed && freed.code() != ErrorCode::kCorruption) return freed;
-  const bool batch_finished = form == FreeForm::kPlain && plain_frees_.Count(block.range.size());
-  if (batch_finished || (closed_ && Stats().live_blocks == 0)) Upkeep();
-  return freed;
-}
-
-Result<void> PoolState::Dispose(const Block& block, FreeForm form, const StreamRef* stream) {
   std::optional<ResolvedStream> resolved;
-  std::optional<Disposal> disposal;
+  Disposal disposal;
   const auto decide = [&]() -> Result<void> {
     if (stream != nullptr) {
       USMM_ASSIGN(resolved, Access::Resolve(*stream));
     }
-    USMM_TRY(ClearAdvice(block));
-    USMM_ASSIGN(disposal, DecideWaits(block, form, resolved ? &*resolved : nullptr));
-    return {};
+    if (block.notes != nullptr) USMM_TRY(ClearAdvice(block));
+    return DecideWaits(block, form, resolved ? &*resolved : nullptr, disposal);
   };
   Result<void> freed;
-  IfHeapAllows([&] { freed = decide(); });
+  const bool decided = IfHeapAllows([&] { freed = decide(); });
+  // A stream that can no longer be used has no work left, but the block's other users may have.
+  if ((!decided || !freed) && stream != nullptr && !Access::Unwrap(*stream).device.IsUsable()) {
+    return Free(block, FreeForm::kPlain, nullptr);
+  }
   if (!freed) return freed;
 
   // The observers hear first, because the address can be someone else's as soon as it is free.
@@ -146,15 +137,19 @@ Result<void> PoolState::Dispose(const Block& block, FreeForm form, const StreamR
   LeakList::Entry leak = leaks_ ? leaks_->Remove(base) : LeakList::Entry();
   if (IsSet(Detour::kTracing)) RecordFree(traced(), base);
 
-  if (!disposal || !IfHeapAllows([&] { freed = allocator_->Free(block.range.begin, *disposal); })) {
+  if (!decided || !IfHeapAllows([&] { freed = allocator_->Free(block.range.begin, disposal); })) {
     freed = stream != nullptr
                 ? parked_frees_.Park(block, &Access::Unwrap(*stream), Access::HandleOf(*stream))
                 : parked_frees_.Park(block, nullptr, nullptr);
   }
-  const bool still_live =
-      !freed && freed.code() != ErrorCode::kCorruption && freed.code() != ErrorCode::kAlreadyFreed;
-  if (still_live && leaks_) leaks_->Add(std::move(leak), base);
-  if (still_live && IsSet(Detour::kTracing)) RecordAllocation(traced(), base);
+  if (!freed && freed.code() != ErrorCode::kCorruption) {
+    if (freed.code() == ErrorCode::kAlreadyFreed) return freed;
+    if (leaks_) leaks_->Add(std::move(leak), base);
+    if (IsSet(Detour::kTracing)) RecordAllocation(traced(), base);
+    return freed;
+  }
+  const bool batch_finished = form == FreeForm::kPlain && plain_frees_.Count(block.range.size());
+  if (batch_finished || (closed_ && Stats().live_blocks == 0)) Upkeep();
   return freed;
 }
 

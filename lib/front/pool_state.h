@@ -97,7 +97,6 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   Result<void*> AllocateUnobserved(std::size_t bytes, std::size_t alignment,
                                    const StreamRef* stream, std::uint64_t& stream_serial);
   TracedRequest ForTrace(std::size_t bytes, std::size_t alignment, std::uint64_t stream) const;
-  Result<void> Dispose(const Block& block, FreeForm form, const StreamRef* stream);
   void Close();
 
   Arena* const quick_arena_;

@@ -45,11 +45,11 @@ struct Disposal {
   const ResolvedStream* stream = nullptr;
   bool parked = false;  // The block is no longer live; see Allocator::Park.
 
-  // Makes the stream's work the first of the points.
+  // Makes the stream's work the last of the points.
   Result<void> MarkStream() {
     if (stream == nullptr) return {};
     USMM_ASSIGN(Point freed_on, stream->Mark());
-    after.insert(after.begin(), std::move(freed_on));
+    after.push_back(std::move(freed_on));
     return {};
   }
 };
