@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "backends/common/captures.h"
+#include "backends/common/fence.h"
 #include "backends/common/gpu.h"
 
 namespace usmm::internal {
@@ -79,29 +80,23 @@ class GpuStreams : public Streams {
     return gpu_.Call(gpu_.api.synchronize_all);
   }
 
-  Result<NativeFence> CreateFence() override {
-    Event event = nullptr;
-    USMM_TRY(gpu_.Call(gpu_.api.event_create, &event, Api::kDisableTiming));
-    return event;
-  }
-
-  void DestroyFence(NativeFence fence) override {
-    gpu_.GiveBack(Resource::kEvent, gpu_.api.event_destroy, static_cast<Event>(fence));
-  }
+  Result<NativeFence> CreateFence() override { return Fence::Create(gpu_); }
+  void DestroyFence(NativeFence fence) override { Fence::Destroy(gpu_, fence); }
 
   Result<void> RecordFence(NativeFence fence, NativeStream stream) override {
     const Api& api = gpu_.api;
-    return gpu_.OnStream(stream, [&] {
-      return Ask(api, api.event_record, static_cast<Event>(fence), gpu_.ToStream(stream));
-    });
+    USMM_ASSIGN(const Event event, Fence::EventToRecord(gpu_, fence));
+    return gpu_.OnStream(stream,
+                         [&] { return Ask(api, api.event_record, event, gpu_.ToStream(stream)); });
   }
 
   Result<bool> QueryFence(NativeFence fence) override {
     const Api& api = gpu_.api;
-    if (gpu_.context.WasReset()) return true;
+    const Event event = Fence::EventOf(fence);
+    if (event == nullptr || gpu_.context.WasReset()) return true;
     const Reply<Api> reply = gpu_.AskInContext(OwnDefault(), [&] {
       const RelaxedMode relaxed(api);
-      return Ask(api, api.event_query, static_cast<Event>(fence));
+      return Ask(api, api.event_query, event);
     });
     if (reply.status == Api::kNotReady) return false;
     USMM_TRY(ToResult(api, reply));
@@ -109,14 +104,16 @@ class GpuStreams : public Streams {
   }
 
   Result<void> WaitForFence(NativeStream stream, NativeFence fence) override {
-    return gpu_.CallFor(stream, gpu_.api.stream_wait, gpu_.ToStream(stream),
-                        static_cast<Event>(fence), 0u);
+    const Event event = Fence::EventOf(fence);
+    if (event == nullptr) return gpu_.CheckNotReset();
+    return gpu_.CallFor(stream, gpu_.api.stream_wait, gpu_.ToStream(stream), event, 0u);
   }
 
   NativeStream own_default() const override { return OwnDefault(); }
 
  private:
   using Event = typename Api::Event;
+  using Fence = GpuFence<Api>;
   using Work = std::function<void()>;
 
   static constexpr unsigned long long kUnknownId = ~0ull;

@@ -2,6 +2,7 @@
 #ifndef USMM_BACKENDS_CUDA_CONTEXT_FENCES_H_
 #define USMM_BACKENDS_CUDA_CONTEXT_FENCES_H_
 
+#include "backends/common/fence.h"
 #include "backends/common/gpu.h"
 #include "backends/cuda/api.h"
 #include "backends/cuda/context.h"
@@ -12,13 +13,13 @@ class ContextFences final : public DeviceFences {
  public:
   explicit ContextFences(Gpu<Api>& gpu) : gpu_(gpu) {}
 
-  // Work on a stream may not call the driver, so the two scopes are the same. The context exists
-  // already, since the fence was made in it.
+  // Work on a stream may not call the driver, so the two scopes are the same.
   Result<void> Record(NativeFence fence, Scope /*scope*/) override {
-    return gpu_.Inside([&] {
-      return Check(gpu_.api, gpu_.api.context_record, gpu_.context.handle(),
-                   static_cast<CUevent>(fence));
-    });
+    // A context that does not exist has no work, and none of its fences has been recorded.
+    if (gpu_.context.IsAbsent()) return {};
+    USMM_ASSIGN(CUevent event, GpuFence<Api>::EventToRecord(gpu_, fence));
+    return gpu_.Inside(
+        [&] { return Check(gpu_.api, gpu_.api.context_record, gpu_.context.handle(), event); });
   }
 
  private:

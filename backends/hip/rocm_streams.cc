@@ -53,7 +53,7 @@ Result<void> RocmStreams::RecordFence(NativeFence fence, NativeStream stream) {
   if (RoleOf(stream) == StreamIdentity::Role::kDefault)
     return GpuStreams::RecordFence(fence, stream);
   const Api& api = gpu_.api;
-  auto* const event = static_cast<hipEvent_t>(fence);
+  USMM_ASSIGN(hipEvent_t event, GpuFence<Api>::EventToRecord(gpu_, fence));
   auto* const real = static_cast<hipStream_t>(stream);
   return gpu_.Inside([&]() -> Result<void> {
     // In a capture the fence is an edge of the graph, and forgets its stream when the capture ends.
@@ -91,7 +91,7 @@ Result<RocmStreams::Relay*> RocmStreams::Acquire(NativeStream stream) {
   }
   if (relay.handover == nullptr) {
     USMM_ASSIGN(NativeFence handover, CreateFence());
-    relay.handover = static_cast<hipEvent_t>(handover);
+    relay.handover = GpuFence<Api>::EventOf(handover);
   }
   ++relay.users;
   return &relay;

@@ -2,6 +2,8 @@
 #include <dlfcn.h>
 
 #include <array>
+#include <cstdint>
+#include <memory>
 
 #include "tests/backends/fixture.h"
 
@@ -60,6 +62,33 @@ TEST_F(GpuBackend, AFenceWaitsForItsOwnStreamOnly) {
   for (NativeStream other : others) streams().Destroy(other);
   for (NativeFence each : {behind, fence}) streams().DestroyFence(each);
   streams().Destroy(stalled);
+}
+
+TEST_F(GpuBackend, AFenceCreatesNoContextUntilItCoversWork) {
+  if (!driver_.cuda()) GTEST_SKIP() << "HIP's contexts always exist";
+  sim::Configure({.devices = {{}, {}, {}, {}}});  // No other test touches the fourth.
+  const std::unique_ptr<Backend> unused = Open(3).value();
+  const std::uint64_t before = sim::ContextsEverCreated(3);
+  NativeFence fence = unused->streams().CreateFence().value();
+  if (DeviceFences* fences = unused->device_fences()) {
+    fences->Record(fence, DeviceFences::Scope::kAllWork).value();
+  }
+  EXPECT_TRUE(unused->streams().QueryFence(fence).value());
+  EXPECT_TRUE(streams().WaitForFence(nullptr, fence));
+  EXPECT_EQ(sim::ContextsEverCreated(3), before);
+
+  sim::SetCurrentContext(sim::RetainPrimaryContext(3));
+  sim::Gate gate = sim::Stall(nullptr);
+  if (DeviceFences* fences = unused->device_fences()) {
+    fences->Record(fence, DeviceFences::Scope::kAllWork).value();
+  } else {
+    unused->streams().RecordFence(fence, nullptr).value();
+  }
+  EXPECT_FALSE(unused->streams().QueryFence(fence).value());
+  gate.Open();
+  EXPECT_TRUE(unused->streams().QueryFence(fence).value());
+  unused->streams().DestroyFence(fence);
+  EXPECT_EQ(sim::Held(3).events, 0);
 }
 
 TEST_F(GpuBackend, AStreamForkedIntoACaptureFollowsItAndAddsNothing) {
