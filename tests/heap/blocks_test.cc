@@ -90,11 +90,12 @@ SWEEP(RefusesBadFrees) {
   const Pool pool = run.NewPool();
   const Stream stream = run.NewStream();
   auto* block = static_cast<char*>(*pool.Allocate(1000));
-  run.Free([&] { return Free(&run); }, ErrorCode::kForeignPointer);
+  static char foreign = 0;
+  run.Free([&] { return Free(&foreign); }, ErrorCode::kForeignPointer);
   run.Free([&] { return FreeAsync(block + 1, stream); }, ErrorCode::kInteriorPointer);
   run.Free([&] { return Free(block); });
   run.Free([&] { return FreeIdle(block); }, ErrorCode::kAlreadyFreed);
-  run.Free([&] { return CloseImport(&run); }, ErrorCode::kForeignPointer);
+  run.Free([&] { return CloseImport(&foreign); }, ErrorCode::kForeignPointer);
 }
 
 SWEEP(AnswersQueries) {

@@ -185,15 +185,14 @@ void Run::Finish() {
     pool.Trim().value();
     const PoolStats stats = pool.stats();
     Check(stats.live_bytes == 0 && stats.live_blocks == 0, "a pool counts blocks that are gone");
-    Check(memory_stays_ || (stats.reserved_bytes == 0 && stats.pending_bytes == 0),
+    Check(stats.reserved_bytes == 0 && stats.pending_bytes == 0,
           StrCat("an idle pool keeps ", stats.reserved_bytes, " bytes, ", stats.pending_bytes,
                  " of them pending"));
   }
   pools_.clear();
   device_.reset();
   for (const std::string& fault : sim::TakeFaults()) Check(false, fault);
-  Check(memory_stays_ || Held() == held_before_,
-        StrCat("a leak: ", Held(), " in place of ", held_before_));
+  Check(Held() == held_before_, StrCat("a leak: ", Held(), " in place of ", held_before_));
 }
 
 void Sweep::FailEachAllocationOf(void (*program)(heap::Run&)) {

@@ -110,8 +110,6 @@ class Run {
   static std::string Read(const void* address, std::size_t bytes, const Stream& stream);
 
   static void Check(bool condition, const std::string& problem, Where where = Where::current());
-  // Where a driver cannot tell that a graph is dead, its memory stays for good.
-  void ExpectMemoryToStay() { memory_stays_ = true; }
   bool heap_failed() const { return countdown_.left == 0; }
   // The checks at the end.
   void Finish();
@@ -123,7 +121,6 @@ class Run {
   const Variant variant_;
   Countdown countdown_;
   std::string held_before_;
-  bool memory_stays_ = false;
   std::optional<Device> device_;
   std::vector<Pool> pools_;
 };

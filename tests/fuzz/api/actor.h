@@ -101,7 +101,7 @@ class Actor {
   // Calls `free` on blocks_[index], which is live again if that fails.
   template <typename FreeBlock>
   void Release(std::size_t index, FreeBlock free);
-  std::size_t AnySize();
+  std::size_t AnySize(const Pool& pool);
   std::size_t AnyAlignment();
   std::optional<std::size_t> AnyBlock();
 

@@ -78,7 +78,7 @@ void Actor::UseAnotherDevice() {
   PoolOptions options = world_.AnyPoolOptions(random_, account);
   options.wait_limit = {};
   std::optional<Pool> pool = *heap_.Call([&] { return device->CreatePool(account.kind, options); });
-  const std::size_t size = AnySize();
+  const std::size_t size = AnySize(*pool);
   if (const Result<void*> block = heap_.Call([&] { return pool->Allocate(size); })) {
     sim::Write(queues_[0].native, *block, size);
     world_.Succeeded(heap_.NoThrow([&] { return usmm::Free(*block); }));

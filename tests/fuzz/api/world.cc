@@ -224,8 +224,10 @@ void World::CheckStatistics() const {
   const auto total = [](const sim::Ledger& held) {
     return held.device_bytes + held.pinned_bytes + held.managed_bytes;
   };
-  Check(!adds_up || reserved == total(sim::Held()) - total(before_),
-        "reserved bytes differ from what the driver holds");
+  if (!adds_up) return;
+  const std::size_t held = total(sim::Held()) - total(before_);
+  Check(reserved == held, "the pools have reserved " + std::to_string(reserved) +
+                              " bytes, and the driver holds " + std::to_string(held));
 }
 
 void World::CheckFaults() {
