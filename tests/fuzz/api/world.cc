@@ -22,6 +22,8 @@ Plan MakePlan(Random& random, const Switches& switches) {
   plan.threads = random.OneIn(6) ? 3 : 1;
   plan.captures =
       random.OneIn(2) && ((driver.cuda() && driver.version >= 1103) || switches.immortal_graphs);
+  // usmm follows a capture by a wait, so the sabotage would break one before it caused a race.
+  plan.captures &= !switches.drop_waits;
   plan.leaks = switches.immortal_graphs;
   plan.failures = random.OneIn(4);
   plan.peers = random.OneIn(3);
