@@ -1,6 +1,7 @@
 """The tests run against the installed package. Those that need a GPU are skipped without one."""
 
 import gc
+import os
 import subprocess
 import sys
 
@@ -54,5 +55,15 @@ def python():
         done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
         assert done.returncode == status, done.stderr
         return done
+
+    return run
+
+
+@pytest.fixture
+def program(python):
+    """Runs source text with more variables in its environment, and returns the words it printed."""
+
+    def run(source, **variables):
+        return python("-c", source, env={**os.environ, **variables}).stdout.split()
 
     return run
