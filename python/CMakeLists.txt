@@ -1,7 +1,10 @@
-# PyTorch's hook needs neither Python nor PyTorch to build, so tests and benchmarks link it too.
-add_library(usmm_torch SHARED src/libtorch.cc src/torch_hook.cc)
+# PyTorch's hook needs neither Python nor PyTorch to build, so tests and benchmarks link it too. The
+# module links it for what both hooks share.
+add_library(usmm_torch SHARED
+  src/cuda_driver.cc src/framework_pool.cc src/graph_pools.cc src/idle_trimmer.cc src/libtorch.cc
+  src/torch_hook.cc src/torch_lanes.cc)
 target_include_directories(usmm_torch PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(usmm_torch PUBLIC usmm::usmm PRIVATE absl::flat_hash_map ${CMAKE_DL_LIBS})
+target_link_libraries(usmm_torch PUBLIC usmm::usmm PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(usmm_torch PROPERTIES
   CXX_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON
@@ -18,7 +21,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   src/cupy_hook.cc src/cupy_memory.cc src/module.cc)
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(_core PRIVATE usmm::usmm)
+target_link_libraries(_core PRIVATE usmm_torch)
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
 set_target_properties(usmm_torch PROPERTIES INSTALL_RPATH $ORIGIN)
 install(TARGETS _core DESTINATION . COMPONENT Runtime)

@@ -5,13 +5,16 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "python/src/cupy_memory.h"
 #include "python/src/refusal.h"
+#include "python/src/torch_hook.h"
 #include "usmm/usmm.h"
 
 namespace usmm::python {
@@ -22,16 +25,21 @@ namespace nb = nanobind;
 // How many streams stay adopted, and so alive, after their last array has gone.
 constexpr std::size_t kRecentLanes = 16;
 
+constexpr std::size_t kNoLimit = 0;
+
 class CupyAllocator {
  public:
-  CupyAllocator(const nb::object& cuda, nb::callable open_device)
+  CupyAllocator(const nb::object& cuda, nb::callable open_device, nb::object limits)
       : open_device_(std::move(open_device)),
+        limits_(std::move(limits)),
         runtime_(cuda.attr("runtime")),
         get_device_(runtime_.attr("getDevice")),
         get_current_stream_(cuda.attr("get_current_stream")),
         stream_type_(cuda.attr("Stream")),
         out_of_memory_error_(cuda.attr("memory").attr("OutOfMemoryError")),
-        memory_type_(cuda) {}
+        memory_type_(cuda) {
+    recent_.reserve(kRecentLanes + 1);
+  }
 
   nb::object Allocate(std::size_t bytes) {
     std::shared_ptr<const CupyLane> lane = CurrentLane();
@@ -41,14 +49,66 @@ class CupyAllocator {
 
  private:
   void* AllocateOn(const CupyLane& lane, std::size_t bytes) const {
-    Result<void*> block = lane.pool.AllocateAsync(bytes, lane.stream());
+    if (CupyBudget& budget = *lane.budget; *budget.limit != budget.applied_limit) [[unlikely]] {
+      const std::size_t limit = *budget.limit;
+      limits_.attr("apply")(lane.ordinal, limit);
+      budget.applied_limit = limit;
+    }
+    const Result<void*> block = AllocateWithinLimit(lane, bytes);
     if (block) [[likely]] {
       return *block;
     }
+    return Retry(lane, bytes, block);
+  }
+
+  static Result<void*> AllocateWithinLimit(const CupyLane& lane, std::size_t bytes) {
+    CupyBudget& budget = *lane.budget;
+    const std::size_t limit = *budget.limit;
+    const std::size_t charge = FrameworkPool::RoundUp(bytes);
+    if (limit != kNoLimit && (bytes > limit || budget.used_bytes + charge > limit)) [[unlikely]] {
+      return OverLimit(budget, bytes);
+    }
+    if (void* const block = lane.pool->TryAllocate(bytes, lane.stream())) [[likely]] {
+      budget.used_bytes += charge;
+      return block;
+    }
+    return AllocateSlowly(lane, bytes);
+  }
+
+  // This may wait for the device, and so for a host callback that needs the GIL. Other threads may
+  // allocate in the meantime, so the budget is charged first.
+  [[gnu::noinline]] static Result<void*> AllocateSlowly(const CupyLane& lane, std::size_t bytes) {
+    const std::size_t charge = FrameworkPool::RoundUp(bytes);
+    lane.budget->used_bytes += charge;
+    try {
+      Result<void*> block = [&] {
+        const nb::gil_scoped_release unlocked;
+        return lane.pool->Allocate(bytes, lane.stream());
+      }();
+      if (!block) lane.budget->used_bytes -= charge;
+      return block;
+    } catch (...) {
+      lane.budget->used_bytes -= charge;
+      throw;
+    }
+  }
+
+  [[gnu::cold]] static Error OverLimit(const CupyBudget& budget, std::size_t bytes) {
+    Error error(ErrorCode::kOutOfMemory,
+                FormatSize(bytes) + " requested, but that would exceed CuPy's limit of " +
+                    FormatSize(*budget.limit) +
+                    " (CUPY_GPU_MEMORY_LIMIT or set_limit). Its arrays hold " +
+                    FormatSize(budget.used_bytes));
+    error.live_bytes = budget.used_bytes;
+    return error;
+  }
+
+  [[gnu::cold]] void* Retry(const CupyLane& lane, std::size_t bytes, Result<void*> block) const {
     if (block.code() == ErrorCode::kOutOfMemory) {
       // As CuPy's own pool does, since arrays may be waiting in reference cycles.
       nb::module_::import_("gc").attr("collect")();
-      block = lane.pool.AllocateAsync(bytes, lane.stream());
+      usmm_torch_collect_pools();
+      block = AllocateWithinLimit(lane, bytes);
     }
     if (CountsAsOutOfMemory(block.error())) RaiseOutOfMemory(bytes, block.error());
     return *block;
@@ -78,7 +138,7 @@ class CupyAllocator {
     return lane;
   }
 
-  std::shared_ptr<const CupyLane> NewLane(const nb::object& cupy_stream, int ordinal) const {
+  std::shared_ptr<const CupyLane> NewLane(const nb::object& cupy_stream, int ordinal) {
     const auto device = nb::cast<Device>(open_device_(ordinal));
     const auto value = nb::cast<std::uintptr_t>(cupy_stream.attr("ptr"));
     auto* const handle = reinterpret_cast<NativeStream>(value);
@@ -87,8 +147,20 @@ class CupyAllocator {
         (value > kPerThreadHandle && nb::isinstance(cupy_stream, stream_type_))) {
       adopted = *device.AdoptStream(handle);
     }
-    return std::make_shared<const CupyLane>(
-        CupyLane{cupy_stream, ordinal, device, device.pool(Kind::kDevice), handle, adopted});
+    return std::make_shared<const CupyLane>(CupyLane{cupy_stream, ordinal, device,
+                                                     &FrameworkPool::Of(device), BudgetOf(ordinal),
+                                                     handle, adopted});
+  }
+
+  std::shared_ptr<CupyBudget> BudgetOf(int ordinal) {
+    if (const auto known = budgets_.find(ordinal); known != budgets_.end()) return known->second;
+    const std::size_t* limit = &kNoLimit;
+    if (!limits_.is_none()) {
+      const auto address = nb::cast<std::uintptr_t>(limits_.attr("address")(ordinal));
+      limit = reinterpret_cast<const std::size_t*>(address);
+    }
+    return budgets_.try_emplace(ordinal, std::make_shared<CupyBudget>(CupyBudget{limit}))
+        .first->second;
   }
 
   [[noreturn]] void RaiseOutOfMemory(std::size_t bytes, const Error& error) const {
@@ -98,21 +170,27 @@ class CupyAllocator {
     throw nb::python_error();
   }
 
-  const nb::object open_device_, runtime_, get_device_, get_current_stream_, stream_type_;
+  const nb::object open_device_, limits_, runtime_, get_device_, get_current_stream_, stream_type_;
   const nb::object out_of_memory_error_;
   const nb::object zero_ = nb::int_(0);
   const CupyMemoryType memory_type_;
   nb::object only_device_;  // Set if the process has one device, which spares a call.
   std::vector<std::shared_ptr<const CupyLane>> recent_;
+  std::map<int, std::shared_ptr<CupyBudget>> budgets_;
 };
 
 }  // namespace
 
 void BindCupyHook(nb::module_& module) {
-  module.def("cupy_allocator", [](const nb::object& cuda, nb::callable open_device) {
-    const auto allocator = std::make_shared<CupyAllocator>(cuda, std::move(open_device));
-    return nb::cpp_function([allocator](std::size_t bytes) { return allocator->Allocate(bytes); });
-  });
+  module.def(
+      "cupy_allocator",
+      [](const nb::object& cuda, nb::callable open_device, nb::object limits) {
+        const auto allocator =
+            std::make_shared<CupyAllocator>(cuda, std::move(open_device), std::move(limits));
+        return nb::cpp_function(
+            [allocator](std::size_t bytes) { return allocator->Allocate(bytes); });
+      },
+      nb::arg(), nb::arg(), nb::arg("limits") = nb::none());
 }
 
 }  // namespace usmm::python

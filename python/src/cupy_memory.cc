@@ -4,6 +4,7 @@
 #include "python/src/cupy_memory.h"
 
 #include <array>
+#include <exception>
 #include <stdexcept>
 #include <utility>
 
@@ -29,7 +30,8 @@ struct MemoryPointer {
 
 struct Memory {
   BaseMemory base;
-  void* block;  // Python code can overwrite base.ptr.
+  void* block;  // Python code can overwrite base.ptr and base.size.
+  std::size_t charged_bytes;
   std::shared_ptr<const CupyLane> lane;
   std::uint64_t thread;
 };
@@ -43,24 +45,33 @@ std::uint64_t ThisThread() {
 
 Result<void> Release(const Memory& memory) {
   const CupyLane& lane = *memory.lane;
-  if (lane.adopted || (reinterpret_cast<std::uintptr_t>(lane.handle) == kPerThreadHandle &&
-                       memory.thread == ThisThread())) {
+  if (lane.adopted)
+    return FrameworkPool::FreeOn(memory.block, *lane.adopted, lane.handle == nullptr);
+  if (reinterpret_cast<std::uintptr_t>(lane.handle) == kPerThreadHandle &&
+      memory.thread == ThisThread()) {
     return FreeAsync(memory.block, lane.stream());
   }
-  // This may wait for the device, and so for a host callback that needs the GIL.
+  // This calls the driver, which may be busy with a host callback that needs the GIL.
   const nb::gil_scoped_release unlocked;
   return Free(memory.block);
 }
 
+void ReportRefusedFree(const char* reason) {
+  const nb::error_scope keep_pending_exception;
+  PyErr_Format(PyExc_RuntimeError, "usmm: %s", reason);
+  PyErr_WriteUnraisable(nullptr);
+}
+
 void Deallocate(PyObject* object) noexcept {
   auto* const memory = reinterpret_cast<Memory*>(object);
-  if (memory->block != nullptr) {
-    if (const Result<void> freed = Release(*memory);
-        !freed && freed.code() != ErrorCode::kDriverGone) {
-      const nb::error_scope keep_pending_exception;
-      PyErr_Format(PyExc_RuntimeError, "usmm: %s", freed.error().message.c_str());
-      PyErr_WriteUnraisable(nullptr);
+  memory->lane->budget->used_bytes -= memory->charged_bytes;
+  try {
+    const Result<void> freed = memory->block != nullptr ? Release(*memory) : Result<void>();
+    if (!freed && freed.code() != ErrorCode::kDriverGone) {
+      ReportRefusedFree(freed.error().message.c_str());
     }
+  } catch (const std::exception& exception) {
+    ReportRefusedFree(exception.what());
   }
   std::destroy_at(&memory->lane);
   const nb::object type = nb::steal(reinterpret_cast<PyObject*>(Py_TYPE(object)));
@@ -105,11 +116,13 @@ nb::object CupyMemoryType::Own(void* block, std::size_t bytes,
   nb::object result = nb::steal(new_pointer_(AsType(pointer_type_), no_arguments_.ptr(), nullptr));
   Memory* const memory = result.is_valid() ? PyObject_New(Memory, AsType(type_)) : nullptr;
   if (memory == nullptr) {
-    static_cast<void>(FreeAsync(block, lane->stream()));
+    lane->budget->used_bytes -= FrameworkPool::RoundUp(bytes);
+    FrameworkPool::PutBack(block, lane->stream());
     throw nb::python_error();
   }
   memory->block = memory->base.ptr = block;
   memory->base.size = bytes;
+  memory->charged_bytes = FrameworkPool::RoundUp(bytes);
   memory->base.device_id = lane->ordinal;
   memory->thread = lane->adopted ? 0 : ThisThread();
   std::construct_at(&memory->lane, std::move(lane));

@@ -12,18 +12,27 @@
 #include <memory>
 #include <optional>
 
+#include "python/src/framework_pool.h"
 #include "usmm/usmm.h"
 
 namespace usmm::python {
 
 inline constexpr std::uintptr_t kPerThreadHandle = 2;
 
+// CuPy's own limit for one device, which counts its arrays alone. The GIL guards it.
+struct CupyBudget {
+  const std::size_t* limit = nullptr;  // CuPy's default pool keeps it, with 0 for none.
+  std::size_t applied_limit = 0;       // The value that usmm's pool was last told of.
+  std::size_t used_bytes = 0;          // Each block rounded, as CuPy does.
+};
+
 // How requests on one CuPy stream reach usmm.
 struct CupyLane {
   nanobind::object cupy_stream;  // Declared first, so that it outlives `adopted`.
   int ordinal;
   Device device;
-  Pool pool;
+  FrameworkPool* pool;
+  std::shared_ptr<CupyBudget> budget;
   NativeStream handle;
   // Empty where the reference does not keep the handle valid: for an ExternalStream, and for the
   // per-thread stream.
@@ -38,7 +47,8 @@ class CupyMemoryType {
   // Throws if the classes of `cuda`, the module cupy.cuda, are not laid out as expected.
   explicit CupyMemoryType(nanobind::handle cuda);
 
-  // Returns a MemoryPointer to `block`, which may be null. The block is freed with its last one.
+  // Returns a MemoryPointer to `block`, which may be null. The block is freed with its last one,
+  // or at once if this throws, and is then taken off the lane's budget.
   nanobind::object Own(void* block, std::size_t bytes, std::shared_ptr<const CupyLane> lane) const;
 
  private:

@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "python/src/cupy_hook.h"
+#include "python/src/torch_hook.h"
 #include "usmm/adapter.h"
 #include "usmm/usmm.h"
 
@@ -48,6 +49,27 @@ Device Open(std::string_view id) {
                                    : device;
 }
 
+// For a call that may fail because PyTorch's dead graphs still hold memory.
+template <typename Call>
+auto RetryWithDeadGraphsCollected(const Call& call) {
+  auto result = call();
+  return !result && usmm_torch_collect_pools() ? call() : result;
+}
+
+std::uintptr_t Allocate(const Pool& pool, std::size_t bytes, std::size_t alignment) {
+  return reinterpret_cast<std::uintptr_t>(
+      *RetryWithDeadGraphsCollected([&] { return pool.Allocate(bytes, alignment); }));
+}
+
+void SetMaxSize(const Pool& pool, std::size_t bytes) {
+  RetryWithDeadGraphsCollected([&] { return pool.SetMaxSize(bytes); }).value();
+}
+
+std::size_t Trim(const Pool& pool, std::size_t keep) {
+  const std::size_t released = *pool.Trim(keep);
+  return released + (usmm_torch_collect_pools() ? *pool.Trim(keep) : 0);
+}
+
 void BindDevices(nb::module_& module) {
   nb::class_<DeviceInfo>(module, "DeviceInfo")
       .def_ro("id", &DeviceInfo::id)
@@ -75,12 +97,7 @@ void BindDevices(nb::module_& module) {
 
 void BindPools(nb::module_& module) {
   nb::class_<Pool>(module, "Pool")
-      .def(
-          "allocate",
-          [](const Pool& pool, std::size_t bytes, std::size_t alignment) {
-            return reinterpret_cast<std::uintptr_t>(*pool.Allocate(bytes, alignment));
-          },
-          Unlocked())
+      .def("allocate", &Allocate, Unlocked())
       .def("stats",
            [](const Pool& pool) {
              const PoolStats s = pool.stats();
@@ -88,11 +105,8 @@ void BindPools(nb::module_& module) {
                                    s.peak_live_bytes, s.peak_reserved_bytes, s.live_blocks,
                                    s.allocations, pool.max_size());
            })
-      .def(
-          "trim", [](const Pool& pool, std::size_t keep) { return *pool.Trim(keep); }, Unlocked())
-      .def(
-          "set_max_size",
-          [](const Pool& pool, std::size_t bytes) { pool.SetMaxSize(bytes).value(); }, Unlocked())
+      .def("trim", &Trim, Unlocked())
+      .def("set_max_size", &SetMaxSize, Unlocked())
       .def("reset_peaks", [](const Pool& pool) { pool.ResetPeaks().value(); });
   module.def(
       "free", [](std::uintptr_t block) { Free(reinterpret_cast<void*>(block)).value(); },

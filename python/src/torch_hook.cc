@@ -1,27 +1,21 @@
-// PyTorch's own streams are never destroyed, so they are adopted: a free on one records no fence,
-// and record_stream covers its work up to the free, as PyTorch defines it. An external stream may
-// be gone by the time that its tensor dies. Its handle is therefore never used at a free, and such
-// a block is freed with Free, which is safe whatever stream still uses it.
 #include "python/src/torch_hook.h"
 
 #include <pthread.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
-#include <cstdint>
+#include <cstdio>
 #include <exception>
-#include <map>
-#include <memory>
 #include <mutex>
 #include <optional>
-#include <set>
 #include <stdexcept>
 #include <string>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "python/src/libtorch.h"
 #include "python/src/refusal.h"
+#include "python/src/torch_lanes.h"
 #include "usmm/adapter.h"
 #include "usmm/usmm.h"
 
@@ -31,121 +25,51 @@ namespace {
 void* const kLegacyHandle = reinterpret_cast<void*>(1);
 void* const kPerThreadHandle = reinterpret_cast<void*>(2);
 
-// An adopted stream, and the pool that it allocates from.
-struct Lane {
-  int device;
-  void* handle;
-  Pool pool;
-  Stream stream;
+// Of a fixed size, because it may have to say that the host's heap has failed.
+using Reason = std::array<char, 1024>;
+
+struct State {
+  State();
+
+  TorchLanes lanes;
+  GraphPools graph_pools{CudaDriver::Get};
+  std::atomic<bool> any_refused_free = false;
+  std::mutex refused_free_mutex;
+  Reason refused_free = {};
 };
 
 // Never destroyed, since tensors die during exit.
-struct State {
-  std::mutex mutex;                             // Never held across a call to usmm.
-  std::map<std::pair<int, void*>, Lane> lanes;  // Only grows, so a Lane never moves.
-  std::set<int> devices;
-  // The lane to free a block on, or null for Free. Blocks of the home lane are left out, so a
-  // program with one stream looks nothing up.
-  absl::flat_hash_map<const void*, const Lane*> away;
-  std::string refused_free;
-};
+// NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): it is created as the library loads.
+State& state = *new State();
 
-State& TheState() {
-  static State& state = []() -> State& {
-    // A forked DataLoader worker may free the tensors that it inherits.
-    static State& created = *new State();
-    const auto unlock = [] { created.mutex.unlock(); };
-    pthread_atfork([] { created.mutex.lock(); }, unlock, unlock);
-    return created;
-  }();
-  return state;
+// A forked DataLoader worker may free the tensors and graphs that it inherits.
+State::State() {
+  const auto lock = [] {
+    std::lock(state.lanes.mutex(), state.graph_pools.mutex(), state.refused_free_mutex);
+  };
+  const auto unlock = [] {
+    state.lanes.mutex().unlock();
+    state.graph_pools.mutex().unlock();
+    state.refused_free_mutex.unlock();
+  };
+  pthread_atfork(lock, unlock, unlock);
 }
 
-// These keep the mutex off the usual path.
-constinit std::atomic<const Lane*> last_lane = nullptr;
-constinit std::atomic<const Lane*> home_lane = nullptr;  // The first.
-constinit std::atomic<bool> any_away = false;
-constinit std::atomic<bool> any_refused_free = false;
+constinit const LibTorch* torch = nullptr;  // Null when a test calls the hook by itself.
 
-constinit const LibTorch* torch = nullptr;  // Null when a benchmark calls the hook by itself.
+void* CurrentHandle(int device) { return torch->Handle(torch->CurrentStream(device)); }
 
-const Lane* Adopted(int device, void* handle) {
-  State& state = TheState();
-  const std::lock_guard lock(state.mutex);
-  const auto known = state.lanes.find({device, handle});
-  return known != state.lanes.end() ? &known->second : nullptr;
-}
-
-const Lane& Adopt(int ordinal, void* handle) {
-  if (const Lane* known = Adopted(ordinal, handle)) return *known;
-  const Device& device = CudaDevice(ordinal);
-  const Lane lane = {ordinal, handle, device.pool(Kind::kDevice), *device.AdoptStream(handle)};
-  State& state = TheState();
-  const std::lock_guard lock(state.mutex);
-  state.devices.insert(ordinal);
-  const Lane& kept = state.lanes.try_emplace({ordinal, handle}, lane).first->second;
-  if (home_lane == nullptr) home_lane = &kept;
-  return kept;
-}
-
-bool IsCurrentAndImmortal(int device, void* handle) {
-  if (torch == nullptr) return false;
-  const TorchStream current = torch->CurrentStream(device);
-  return torch->Handle(current) == handle && !torch->IsExternal(current);
-}
-
-[[gnu::noinline]] const Lane* FindLaneSlowly(int device, void* handle) {
-  const Lane* lane = Adopted(device, handle);
-  if (lane == nullptr) {
-    const bool is_default = handle == nullptr || handle == kLegacyHandle;
-    if (!is_default && !IsCurrentAndImmortal(device, handle)) return nullptr;
-    lane = &Adopt(device, handle);
-  }
-  last_lane.store(lane, std::memory_order_release);
-  return lane;
+[[gnu::noinline]] const TorchLane* AdoptIfImmortal(int device, void* handle) {
+  const bool immortal = handle == nullptr || handle == kLegacyHandle ||
+                        (torch != nullptr && CurrentHandle(device) == handle &&
+                         !torch->IsExternal(torch->CurrentStream(device)));
+  return immortal ? &state.lanes.Adopt(device, handle) : nullptr;
 }
 
 // Null for an external stream, whose handle it does not touch.
-const Lane* FindLane(int device, void* handle) {
-  const Lane* lane = last_lane.load(std::memory_order_acquire);
-  if (lane != nullptr && lane->handle == handle && lane->device == device) [[likely]] {
-    return lane;
-  }
-  return FindLaneSlowly(device, handle);
-}
-
-[[gnu::noinline]] Result<void*> AllocateExternally(std::size_t bytes, int ordinal, void* handle) {
-  const Device& device = CudaDevice(ordinal);
-  {
-    State& state = TheState();
-    const std::lock_guard lock(state.mutex);
-    state.devices.insert(ordinal);
-  }
-  return device.pool(Kind::kDevice).AllocateAsync(bytes, device.Borrow(handle));
-}
-
-[[gnu::noinline]] void FreeLaterOn(const Lane* lane, const void* block) {
-  State& state = TheState();
-  const std::lock_guard lock(state.mutex);
-  state.away[block] = lane;
-  any_away.store(true, std::memory_order_relaxed);
-}
-
-// Whatever set `any_away` for a block happens before that block's free.
-const Lane* TakeLaneOf(const void* block) {
-  const Lane* const home = home_lane.load(std::memory_order_acquire);
-  if (!any_away.load(std::memory_order_relaxed)) return home;
-  State& state = TheState();
-  const std::lock_guard lock(state.mutex);
-  const auto entry = state.away.extract(block);
-  any_away.store(!state.away.empty(), std::memory_order_relaxed);
-  return entry ? entry.mapped() : home;
-}
-
-std::set<int> DevicesInUse() {
-  State& state = TheState();
-  const std::lock_guard lock(state.mutex);
-  return state.devices;
+const TorchLane* FindLane(int device, void* handle) {
+  const TorchLane* lane = state.lanes.Find(device, handle);
+  return lane != nullptr ? lane : AdoptIfImmortal(device, handle);
 }
 
 [[noreturn, gnu::cold]] void ThrowRefusal(const Error& error) {
@@ -155,17 +79,49 @@ std::set<int> DevicesInUse() {
   torch->ThrowOutOfMemory("CUDA out of memory. usmm: " + error.message);
 }
 
-[[gnu::cold]] void KeepRefusedFree(const char* reason) {
-  State& state = TheState();
-  const std::lock_guard lock(state.mutex);
-  if (!any_refused_free.exchange(true)) state.refused_free = reason;
+[[gnu::cold]] void KeepRefusedFree(const char* reason) noexcept {
+  const std::lock_guard lock(state.refused_free_mutex);
+  if (state.any_refused_free.exchange(true)) return;
+  std::snprintf(state.refused_free.data(), state.refused_free.size(),
+                "usmm: an earlier free failed: %s", reason);
 }
 
 [[gnu::cold]] void ThrowRefusedFree() {
-  State& state = TheState();
-  const std::lock_guard lock(state.mutex);
-  if (!any_refused_free.exchange(false)) return;
-  throw std::runtime_error("usmm: an earlier free failed: " + state.refused_free);
+  const std::lock_guard lock(state.refused_free_mutex);
+  if (!state.any_refused_free) return;
+  const std::runtime_error error(state.refused_free.data());
+  state.any_refused_free = false;
+  throw std::runtime_error(error);
+}
+
+[[gnu::cold]] void* RetryOrThrow(FrameworkPool& pool, std::size_t bytes, StreamRef stream,
+                                 Result<void*> block) {
+  if (block.code() == ErrorCode::kOutOfMemory && state.graph_pools.Collect()) {
+    block = pool.Allocate(bytes, stream);
+  }
+  // PyTorch would take null for a tensor's address.
+  if (!block) ThrowRefusal(block.error());
+  return *block;
+}
+
+void* AllocateOrThrow(FrameworkPool& pool, std::size_t bytes, StreamRef stream) {
+  const Result<void*> block = pool.Allocate(bytes, stream);
+  return block ? *block : RetryOrThrow(pool, bytes, stream, block);
+}
+
+// For a block that is not freed on the home lane.
+[[gnu::noinline]] void* AllocateAway(std::size_t bytes, const TorchLane* lane, int device,
+                                     void* handle) {
+  FrameworkPool& pool = lane != nullptr ? *lane->pool : state.lanes.UseDevice(device);
+  const StreamRef stream = lane != nullptr ? lane->stream : CudaDevice(device).Borrow(handle);
+  void* const block = AllocateOrThrow(pool, bytes, stream);
+  try {
+    state.lanes.FreeLaterOn(lane, block);
+  } catch (...) {
+    FrameworkPool::PutBack(block, stream);
+    throw;
+  }
+  return block;
 }
 
 // PyTorch's versions of these five put every block in a table of their own, which takes longer than
@@ -205,10 +161,10 @@ void RecordStream(void* /*allocator*/, const DataPtr& tensor, TorchStream stream
   const std::optional<PointerInfo> block = QueryPointer(tensor.data);
   if (!block) return;  // An empty tensor, or one over memory that is not usmm's.
   void* const handle = torch->Handle(stream);
-  const Lane* lane =
-      torch->IsExternal(stream) ? FindLane(stream.device, handle) : &Adopt(stream.device, handle);
+  const TorchLane* lane = torch->IsExternal(stream) ? FindLane(stream.device, handle)
+                                                    : &state.lanes.Adopt(stream.device, handle);
   if (lane != nullptr) return RecordUse(tensor.data, lane->stream).value();
-  FreeLaterOn(nullptr, block->base);
+  state.lanes.FreeLaterOn(nullptr, block->base);
 }
 
 // PyTorch's versions of these two serve only memory from cudaMalloc, not mapped pages.
@@ -228,13 +184,13 @@ int MemcpyAsync(void* /*allocator*/, void* to, int to_device, const void* from, 
 // For the calls that Python makes through ctypes, which no exception may leave.
 template <typename Call>
 const char* ReasonForFailure(const Call& call) noexcept {
-  thread_local std::string reason;
+  thread_local Reason reason;
   try {
     call();
     return nullptr;
   } catch (const std::exception& exception) {
-    reason = exception.what();
-    return reason.c_str();
+    std::snprintf(reason.data(), reason.size(), "%s", exception.what());
+    return reason.data();
   }
 }
 
@@ -256,22 +212,24 @@ const char* usmm_torch_bind() noexcept {
 void usmm_torch_complete_allocator() noexcept { torch->Subclass(); }
 
 void* usmm_torch_alloc(std::size_t bytes, int device, void* stream) {
-  if (any_refused_free.load(std::memory_order_relaxed)) ThrowRefusedFree();
+  if (state.any_refused_free.load(std::memory_order_relaxed)) ThrowRefusedFree();
   if (bytes == 0) return nullptr;
-  const Lane* lane = FindLane(device, stream);
-  const Result<void*> block = lane != nullptr ? lane->pool.AllocateAsync(bytes, lane->stream)
-                                              : AllocateExternally(bytes, device, stream);
-  // PyTorch would take null for a tensor's address.
-  if (!block) ThrowRefusal(block.error());
-  if (lane == nullptr || lane != home_lane.load(std::memory_order_relaxed))
-    FreeLaterOn(lane, *block);
-  return *block;
+  const TorchLane* lane = FindLane(device, stream);
+  if (state.graph_pools.needs_attention()) [[unlikely]] {
+    // A capture that C++ code began is first seen here.
+    state.graph_pools.Join(device, stream);
+    state.graph_pools.Collect();
+  }
+  if (!state.lanes.IsHome(lane)) return AllocateAway(bytes, lane, device, stream);
+  return AllocateOrThrow(*lane->pool, bytes, lane->stream);
 }
 
 void usmm_torch_free(void* block) noexcept {
   try {
-    const Lane* lane = TakeLaneOf(block);
-    const Result<void> freed = lane != nullptr ? FreeAsync(block, lane->stream) : Free(block);
+    const TorchLane* lane = state.lanes.TakeLaneOf(block);
+    const Result<void> freed =
+        lane != nullptr ? FrameworkPool::FreeOn(block, lane->stream, lane->handle == nullptr)
+                        : Free(block);
     if (!freed && freed.code() != ErrorCode::kDriverGone) freed.value();
   } catch (const std::exception& exception) {
     KeepRefusedFree(exception.what());
@@ -283,22 +241,41 @@ const char* usmm_torch_adopt_stream(int device, void* stream) noexcept {
     if (stream == kPerThreadHandle) {
       throw std::invalid_argument("the per-thread stream ends with its thread");
     }
-    Adopt(device, stream);
+    state.lanes.Adopt(device, stream);
   });
 }
 
-// usmm makes no device-wide wait while a stream that it knows is capturing.
-void usmm_torch_begin_capture(int device) {
-  FindLane(device, torch->Handle(torch->CurrentStream(device)));
+void usmm_torch_begin_pool(int device, PoolId pool, StreamFilter filter) {
+  void* const stream = CurrentHandle(device);
+  // usmm makes no device-wide wait while a stream that it knows is capturing.
+  FindLane(device, stream);
+  state.lanes.UseDevice(device);
+  state.graph_pools.Begin(device, pool, stream, std::move(filter));
 }
 
+// After a failure, the capture's first request tries again, and can report it.
+void usmm_torch_capture_began() noexcept {
+  ReasonForFailure([] {
+    const TorchStream stream = torch->CurrentStream();
+    state.graph_pools.Join(stream.device, torch->Handle(stream));
+  });
+}
+
+void usmm_torch_end_pool(int device, PoolId pool) noexcept { state.graph_pools.End(device, pool); }
+
+void usmm_torch_release_pool(int device, PoolId pool) noexcept {
+  state.graph_pools.Release(device, pool);
+}
+
+bool usmm_torch_collect_pools() noexcept { return state.graph_pools.Collect(); }
+
 void usmm_torch_empty_cache() {
-  for (const int ordinal : DevicesInUse()) {
+  for (const int ordinal : state.lanes.DevicesInUse()) {
+    const Device& device = CudaDevice(ordinal);
     // PyTorch's allocator waits here too. That would break a capture, so usmm refuses during one,
-    // but it cannot see those of an external stream.
-    if (torch == nullptr || !torch->IsExternal(torch->CurrentStream(ordinal))) {
-      static_cast<void>(CudaDevice(ordinal).Synchronize());
-    }
-    static_cast<void>(CudaDevice(ordinal).pool(Kind::kDevice).Trim().value());
+    // but it may not have seen that of an external stream.
+    const bool may_wait = torch == nullptr || !torch->IsExternal(torch->CurrentStream(ordinal));
+    state.graph_pools.CollectAfter(ordinal, [&] { return may_wait && device.Synchronize(); });
+    static_cast<void>(device.pool(Kind::kDevice).Trim().value());
   }
 }

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 
+#include "python/src/graph_pools.h"
 #include "usmm/export.h"
 
 extern "C" {
@@ -15,7 +16,7 @@ USMM_API const char* usmm_torch_bind() noexcept;
 // Completes the pluggable allocator, once it is PyTorch's current one.
 USMM_API void usmm_torch_complete_allocator() noexcept;
 
-// From the default device pool of "cuda:`device`". Null only for no bytes.
+// From the default device pool of "cuda:`device`", aligned to 512. Null only for no bytes.
 USMM_API void* usmm_torch_alloc(std::size_t bytes, int device, void* stream);
 // Frees in the order of the stream that allocated. If that is refused, as it is in guard mode after
 // an overrun, the next allocation throws the reason.
@@ -25,7 +26,17 @@ USMM_API void usmm_torch_free(void* block) noexcept;
 // it is refused.
 USMM_API const char* usmm_torch_adopt_stream(int device, void* stream) noexcept;
 
-USMM_API void usmm_torch_begin_capture(int device);
+// Private pools; see graph_pools.h. PyTorch calls the first three.
+USMM_API void usmm_torch_begin_pool(int device, usmm::python::PoolId pool,
+                                    usmm::python::StreamFilter filter);
+USMM_API void usmm_torch_end_pool(int device, usmm::python::PoolId pool) noexcept;
+USMM_API void usmm_torch_release_pool(int device, usmm::python::PoolId pool) noexcept;
+// Tells that the current stream has just begun a capture.
+USMM_API void usmm_torch_capture_began() noexcept;
+// Gives the memory of dead pools back to usmm, as PyTorch's next request would. Returns whether
+// there were any. The driver reports a dead graph late, so ask again after running out of memory.
+USMM_API bool usmm_torch_collect_pools() noexcept;
+
 USMM_API void usmm_torch_empty_cache();
 
 }  // extern "C"

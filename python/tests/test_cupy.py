@@ -97,3 +97,15 @@ def test_cupy_and_pytorch_share_one_pool(cupy, torch, cap):
     array = cupy.full(768 * MIB, 2, cupy.uint8)
     assert torch.from_dlpack(array)[-1] == 2
     assert torch.cuda.memory_allocated() >= 768 * MIB
+
+
+def test_textures_can_be_made_over_arrays_and_tensors(cupy, torch):
+    texture, runtime = cupy.cuda.texture, cupy.cuda.runtime
+    arrays = [cupy.empty(size, cupy.float32) for size in range(1, 400, 13)]
+    arrays += [cupy.from_dlpack(torch.empty(size, device="cuda")) for size in range(1, 400, 13)]
+    channel = texture.ChannelFormatDescriptor(32, 0, 0, 0, runtime.cudaChannelFormatKindFloat)
+    for array in arrays:
+        resource = texture.ResourceDescriptor(
+            runtime.cudaResourceTypeLinear, arr=array, chDesc=channel, sizeInBytes=array.nbytes
+        )
+        assert texture.TextureObject(resource, texture.TextureDescriptor()).ptr != 0

@@ -1,12 +1,13 @@
 """The CuPy hook's own logic, on the CPU device: CuPy's memory classes, with stand-in streams."""
 
+import ctypes
 import types
 import weakref
 
 import pytest
 
 import usmm
-from usmm import _core, _pools
+from usmm import _core, _cupy_limit, _pools
 
 MIB = 1 << 20
 
@@ -25,7 +26,12 @@ def hook():
         Stream=Stream,
         **{name: getattr(real, name) for name in ("memory", "BaseMemory", "MemoryPointer")},
     )
-    state.allocate = _core.cupy_allocator(cuda, lambda _: _pools.open_device("cpu"))
+    state.limit, state.applied = ctypes.c_size_t(), []
+    limits = types.SimpleNamespace(
+        address=lambda _: ctypes.addressof(state.limit),
+        apply=lambda _, limit: state.applied.append(limit),
+    )
+    state.allocate = _core.cupy_allocator(cuda, lambda _: _pools.open_device("cpu"), limits)
     return state
 
 
@@ -34,10 +40,10 @@ def test_a_block_lives_as_long_as_its_memory(hook):
     memory = hook.allocate(1000)
     assert (memory.mem.ptr, memory.mem.size, memory.device_id) == (memory.ptr, 1000, 0)
     assert hook.allocate(0).ptr == 0
-    assert usmm.stats("cpu").live_bytes == before + 1000
+    assert usmm.stats("cpu").live_bytes == before + 1024
     inside = memory + 10
     del memory
-    assert usmm.stats("cpu").live_bytes == before + 1000
+    assert usmm.stats("cpu").live_bytes == before + 1024
     del inside
     assert usmm.stats("cpu").live_bytes == before
 
@@ -73,3 +79,38 @@ def test_a_refused_free_is_reported(hook, monkeypatch):
     del memory
     assert len(reports) == 1
     assert "freed" in reports[0]
+
+
+def test_blocks_are_aligned_for_textures(hook):
+    blocks = [hook.allocate(size) for size in range(1, 5000, 97)]
+    assert {block.ptr % 512 for block in blocks} == {0}
+
+
+def test_the_limit_counts_arrays_and_may_change_at_any_time(hook):
+    kept = [hook.allocate(MIB)]
+    hook.limit.value = 2 * MIB
+    kept.append(hook.allocate(MIB))
+    for size in (1, 2**64 - 1):
+        with pytest.raises(hook.error, match="CuPy's limit of 2 MiB"):
+            hook.allocate(size)
+    kept.pop()
+    kept.append(hook.allocate(MIB))
+    hook.limit.value = 0
+    kept.append(hook.allocate(4 * MIB))
+    assert hook.applied == [2 * MIB, 0]
+
+
+def test_a_request_that_the_pool_refuses_takes_nothing_from_the_limit(hook, cap):
+    hook.limit.value = 32 * MIB
+    cap(16 * MIB, "cpu")
+    with pytest.raises(hook.error, match="cap"):
+        hook.allocate(30 * MIB)
+    assert hook.allocate(8 * MIB).ptr != 0
+
+
+def test_the_limit_is_found_in_cupys_pool():
+    pool_type = pytest.importorskip("cupy").cuda.memory.SingleDeviceMemoryPool
+    pool = pool_type.__new__(pool_type)
+    pool.set_limit(size=12345)
+    address = id(pool) + _cupy_limit.limit_offset(pool_type)
+    assert ctypes.c_size_t.from_address(address).value == 12345

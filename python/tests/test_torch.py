@@ -315,7 +315,7 @@ def test_raw_blocks_lazy_clones_and_resized_storage(torch):
     gc.collect()
     live = torch.cuda.memory_allocated()
     address = torch.cuda.caching_allocator_alloc(1000, stream=torch.cuda.Stream())
-    assert torch.cuda.memory_allocated() == live + 1000
+    assert torch.cuda.memory_allocated() == live + 1024
     torch.cuda.caching_allocator_delete(address)
     assert torch.cuda.memory_allocated() == live
 

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Literal
 
-from usmm import _core
+from usmm import _caps, _core
 from usmm._errors import Error
 
 Kind = Literal["host", "device", "shared"]
@@ -32,7 +32,7 @@ class Stats:
     live_blocks: int
     allocations: int
     max_size: int
-    """The cap, or 0 if there is none."""
+    """The lowest cap, or 0 if there is none."""
 
 
 def follow_current_device(current_device: Callable[[], str]) -> None:
@@ -45,10 +45,14 @@ def follow_current_device(current_device: Callable[[], str]) -> None:
 open_device = functools.cache(_core.open_device)
 
 
-def _pool(device: DeviceId, kind: Kind) -> _core.Pool:
+def _device(device: DeviceId) -> _core.Device:
     if device is None:
         device = _current_device()
-    return open_device(f"cuda:{device}" if isinstance(device, int) else str(device)).pool(kind)
+    return open_device(f"cuda:{device}" if isinstance(device, int) else str(device))
+
+
+def _pool(device: DeviceId, kind: Kind) -> _core.Pool:
+    return _device(device).pool(kind)
 
 
 def _bytes(size: Size) -> int:
@@ -77,8 +81,8 @@ def trim(keep: Size = 0, device: DeviceId = None, kind: Kind = "device") -> int:
 
 
 def set_max_size(size: Size | None, device: DeviceId = None, kind: Kind = "device") -> None:
-    """Caps the pool, for all frameworks together. None or 0 lifts the cap."""
-    _pool(device, kind).set_max_size(0 if size is None else _bytes(size))
+    """Caps the pool, for all frameworks together. None or 0 lifts this cap, and no other."""
+    _caps.set_cap(_device(device), kind, "usmm", 0 if size is None else _bytes(size))
 
 
 def allocate(size: Size, device: DeviceId = None, kind: Kind = "device", alignment: int = 0) -> int:

@@ -1,14 +1,19 @@
 """usmm as PyTorch's CUDA allocator."""
 
+import contextlib
 import ctypes
 import functools
+import os
+import re
 from pathlib import Path
 from typing import Any
 
-from usmm import _core, _pools
+from usmm import _caps, _core, _pools
 from usmm._errors import Error
 
 _HOOK_PATH = str(Path(_core.__file__).parent / "lib" / "libusmm_torch.so")
+
+_SMALLEST_CAP = 64 << 10
 
 # The statistics of PyTorch's own allocator, all of which torch.cuda.memory_summary expects.
 _STATS_BY_POOL = (
@@ -51,9 +56,12 @@ def install() -> None:
         _HOOK_PATH, "usmm_torch_alloc", "usmm_torch_free"
     )
     allocator.allocator().set_reset_fn(_address("usmm_torch_empty_cache"))
-    allocator.allocator().set_begin_allocate_to_pool(_address("usmm_torch_begin_capture"))
+    allocator.allocator().set_begin_allocate_to_pool(_address("usmm_torch_begin_pool"))
+    allocator.allocator().set_end_allocate_to_pool_fn(_address("usmm_torch_end_pool"))
+    allocator.allocator().set_release_pool(_address("usmm_torch_release_pool"))
     torch.cuda.memory.change_current_allocator(allocator)
     _hook().usmm_torch_complete_allocator()
+    _report_captures(torch.cuda.CUDAGraph)
 
     # Under a pluggable allocator these raise, or do nothing. Every public function for statistics
     # and caps goes through them, under whatever name a program has imported it.
@@ -70,12 +78,17 @@ def install() -> None:
         setattr(torch._C, name, replacement)
     _pools.follow_current_device(lambda: f"cuda:{torch.cuda.current_device()}")
 
+    # CuPy's limit is for its arrays, and must not bind tensors now that they share the pool.
+    _caps.ignore("cupy")
+    # PyTorch's own allocator reads its settings at the same moment.
+    torch.cuda._lazy_call(lambda: _apply_configured_fraction(torch._C._cuda_getDeviceCount()))
+
 
 def adopt_stream(stream: Any) -> None:
     """Promises that a torch.cuda.ExternalStream is never destroyed.
 
     Its tensors are then freed in its order, like those of PyTorch's own streams. Without the
-    promise they are freed in batches, each of which waits for the device.
+    promise their memory is reused only after all earlier work on the device has finished.
     """
     handle = ctypes.c_void_p(stream.cuda_stream)
     _check(_hook().usmm_torch_adopt_stream(stream.device.index, handle), "invalid argument")
@@ -96,6 +109,18 @@ def _address(function: str) -> int | None:
 def _check(reason: bytes | None, code: str) -> None:
     if reason is not None:
         raise Error(reason.decode(errors="backslashreplace"), code)
+
+
+def _report_captures(graph_class: Any) -> None:
+    """PyTorch tells an allocator only before a capture begins, when there is no graph yet."""
+    begin = graph_class.capture_begin
+
+    @functools.wraps(begin)
+    def capture_begin(*args: Any, **kwargs: Any) -> None:
+        begin(*args, **kwargs)
+        _hook().usmm_torch_capture_began()
+
+    graph_class.capture_begin = capture_begin
 
 
 def _stat(current: int = 0, peak: int = 0) -> dict[str, int]:
@@ -132,5 +157,27 @@ def _get_memory_fraction(device: int) -> float:
 
 def _set_memory_fraction(fraction: float, device: int) -> None:
     # To usmm a cap of 0 is no cap, and to PyTorch it is no memory.
-    size = None if fraction >= 1 else max(1, int(fraction * _total_bytes(device)))
-    _pools.set_max_size(size, device)
+    size = 0 if fraction >= 1 else max(_SMALLEST_CAP, int(fraction * _total_bytes(device)))
+    _caps.set_cap(_pools.open_device(f"cuda:{device}"), "device", "torch", size)
+
+
+def _configured_fraction() -> float:
+    """The per_process_memory_fraction in PyTorch's settings. The older variable comes first."""
+    name = "PYTORCH_CUDA_ALLOC_CONF"
+    if name not in os.environ:
+        name = "PYTORCH_ALLOC_CONF"
+    settings = "".join(os.environ.get(name, "").split())
+    values = re.findall(r"(?:^|,)per_process_memory_fraction:([^,]*)", settings) or ["1"]
+    with contextlib.suppress(ValueError):
+        if 0 <= float(values[-1]) <= 1:
+            return float(values[-1])
+    raise Error(
+        f"{name}: per_process_memory_fraction is '{values[-1]}', not a number from 0 to 1",
+        "invalid setting",
+    )
+
+
+def _apply_configured_fraction(device_count: int) -> None:
+    if (fraction := _configured_fraction()) < 1:
+        for device in range(device_count):
+            _set_memory_fraction(fraction, device)

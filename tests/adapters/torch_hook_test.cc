@@ -5,8 +5,21 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <chrono>
+#include <cstdint>
+#include <cstdlib>
+#include <map>
+#include <new>
+#include <optional>
+#include <random>
 #include <stdexcept>
+#include <thread>
+#include <vector>
 
+#include "python/src/block_map.h"
+#include "python/src/framework_pool.h"
+#include "python/src/graph_pools.h"
+#include "tests/heap/failing_heap.cc"
 #include "tests/sim/sim.h"
 #include "usmm/adapter.h"
 #include "usmm/usmm.h"
@@ -14,7 +27,26 @@
 namespace usmm {
 namespace {
 
+using namespace std::chrono_literals;
+
 constexpr std::size_t kBytes = 1 << 20;
+
+// The hook's devices stay open, so each has one role.
+constexpr int kReader = 1;
+constexpr int kUnused = 2;
+constexpr int kWithThreshold = 3;
+
+class Devices : public testing::Environment {
+  void SetUp() override {
+    sim::Configure({.devices = std::vector<sim::DeviceConfig>(4)});
+    setenv("USMM_RELEASE_THRESHOLD", "8MiB", 1);
+    CudaDevice(kWithThreshold);
+    unsetenv("USMM_RELEASE_THRESHOLD");
+  }
+};
+const testing::Environment* const kDevices = testing::AddGlobalTestEnvironment(new Devices);
+
+bool IsAligned(const void* block) { return reinterpret_cast<std::uintptr_t>(block) % 512 == 0; }
 
 class TorchHook : public testing::Test {
  protected:
@@ -82,6 +114,285 @@ TEST_F(TorchHook, EmptyCacheReleasesEverythingButSparesACapture) {
   const sim::Handle graph = sim::EndCapture(stream);
   ASSERT_NE(graph, nullptr);
   sim::DestroyGraph(graph);
+}
+
+TEST_F(TorchHook, AlignsEveryBlockForTextures) {
+  const sim::Handle external = sim::CreateStream();
+  std::vector<void*> blocks;
+  for (std::size_t bytes = 1; bytes < 3 * kBytes; bytes += bytes / 3 + 1) {
+    for (const sim::Handle stream : {sim::Handle(), external}) {
+      blocks.push_back(usmm_torch_alloc(bytes, 0, stream));
+      EXPECT_TRUE(IsAligned(blocks.back())) << bytes;
+    }
+  }
+  for (void* block : blocks) usmm_torch_free(block);
+}
+
+TEST_F(TorchHook, AlignsBesideAnotherUserOfTheStream) {
+  const Stream stream = CudaDevice(0).default_stream();
+  python::FrameworkPool& shared = python::FrameworkPool::Of(CudaDevice(0));
+  std::vector<void*> blocks;
+  for (int round = 0; round < 100; ++round) {
+    blocks.push_back(*pool_.AllocateAsync(256, stream));
+    blocks.push_back(usmm_torch_alloc(1000, 0, nullptr));
+    EXPECT_TRUE(IsAligned(blocks.back()));
+    blocks.push_back(*pool_.AllocateAsync(256, stream));
+    blocks.push_back(shared.TryAllocate(1000, stream));
+    EXPECT_TRUE(IsAligned(blocks.back()));
+  }
+  for (void* block : blocks) FreeAsync(block, stream).value();
+}
+
+TEST_F(TorchHook, OpensBlocksToAGpuThatOnlyReads) {
+  void* early = Use(nullptr);
+  sim::RetainPrimaryContext(kReader);
+  void* late = usmm_torch_alloc(512 * kBytes, 0, nullptr);
+  EXPECT_TRUE(sim::CanReach(kReader, early));
+  EXPECT_TRUE(sim::CanReach(kReader, static_cast<char*>(late) + 511 * kBytes));
+
+  // Access between the contexts is still the program's to enable.
+  void* plain = sim::AllocateDeviceMemory(kBytes);
+  EXPECT_FALSE(sim::CanReach(kReader, plain));
+  sim::FreeDeviceMemory(plain);
+  usmm_torch_free(early);
+  usmm_torch_free(late);
+}
+
+TEST_F(TorchHook, CreatesNoContextOnAGpuThatIsNeverUsed) {
+  const sim::Handle external = sim::CreateStream();
+  for (int round = 0; round < 300; ++round) usmm_torch_free(Use(external));
+  usmm_torch_empty_cache();
+  EXPECT_EQ(sim::ContextsEverCreated(kUnused), 0);
+}
+
+TEST(BlockMap, AgreesWithAStandardMap) {
+  python::BlockMap<int> map;
+  std::map<const void*, int> expected;
+  std::mt19937 random(1);
+  for (int step = 0; step < 100'000; ++step) {
+    const void* block = reinterpret_cast<const void*>((random() % 4000 + 1) * 512);
+    if (random() % 2 == 0) {
+      map.Set(block, expected[block] = step);
+    } else {
+      const auto entry = expected.extract(block);
+      ASSERT_EQ(map.Take(block), entry ? std::optional(entry.mapped()) : std::nullopt);
+    }
+    ASSERT_EQ(map.empty(), expected.empty());
+  }
+}
+
+// Fails the first host allocation of a request, then the second, and so on until it succeeds.
+void* AllocateDespiteTheHeap(const Pool& pool, sim::Handle stream) {
+  const std::size_t live = pool.stats().live_bytes;
+  for (std::uint64_t nth = 1;; ++nth) {
+    heap::Countdown countdown = {nth, heap::Outage::kThread};
+    try {
+      const heap::FailingHeap failing(countdown);
+      return usmm_torch_alloc(512, 0, stream);
+    } catch (const std::bad_alloc&) {
+      EXPECT_EQ(pool.stats().live_bytes, live);
+    }
+  }
+}
+
+void FreeWithNoHeap(void* block) {
+  heap::Countdown countdown = {1, heap::Outage::kThread};
+  const heap::FailingHeap failing(countdown);
+  usmm_torch_free(block);
+}
+
+TEST_F(TorchHook, ARequestChangesNothingAndAFreeSucceedsWhenTheHeapFails) {
+  for (const bool adopted : {true, false}) {
+    const sim::Handle stream = sim::CreateStream();
+    if (adopted) {
+      ASSERT_EQ(usmm_torch_adopt_stream(0, stream), nullptr);
+    }
+    const std::uint64_t failures = heap::Failures();
+    std::vector<void*> blocks(2000);
+    for (void*& block : blocks) block = AllocateDespiteTheHeap(pool_, stream);
+    EXPECT_GT(heap::Failures(), failures);
+    for (void* block : blocks) FreeWithNoHeap(block);
+    EXPECT_EQ(pool_.stats().live_blocks, 0);
+  }
+}
+
+TEST_F(TorchHook, KeepsTheReasonForARefusedFreeWhenTheHeapFails) {
+  int foreign = 0;
+  FreeWithNoHeap(&foreign);
+  EXPECT_THAT([] { Use(nullptr); },
+              testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("earlier free")));
+}
+
+class Threshold : public testing::Test {
+ protected:
+  void SetUp() override { sim::SetCurrentContext(sim::RetainPrimaryContext(kWithThreshold)); }
+
+  static void Step() {
+    void* block = usmm_torch_alloc(256 * kBytes, kWithThreshold, nullptr);
+    sim::Write(nullptr, block, 256 * kBytes);
+    usmm_torch_free(block);
+  }
+
+  static bool FallsToTheThreshold() {
+    const auto deadline = std::chrono::steady_clock::now() + 20s;
+    while (Reserved() > 8 * kBytes && std::chrono::steady_clock::now() < deadline) {
+      std::this_thread::sleep_for(10ms);
+    }
+    return Reserved() <= 8 * kBytes;
+  }
+
+  static std::size_t Reserved() {
+    return CudaDevice(kWithThreshold).pool(Kind::kDevice).stats().reserved_bytes;
+  }
+};
+
+TEST_F(Threshold, WaitsForNoBusyStreamAndKeepsALoopsMemoryUntilItEnds) {
+  sim::Gate busy = sim::Stall(nullptr);
+  Step();
+  const auto unmapped = sim::Calls(sim::Call::kUnmap);
+  std::this_thread::sleep_for(800ms);
+  Step();
+  EXPECT_EQ(sim::Calls(sim::Call::kUnmap), unmapped);
+  busy.Open();
+
+  for (int step = 0; step < 100; ++step) {
+    Step();
+    sim::Synchronize(nullptr);
+    std::this_thread::sleep_for(10ms);
+  }
+  EXPECT_EQ(sim::Calls(sim::Call::kUnmap), unmapped);
+  EXPECT_TRUE(FallsToTheThreshold());
+}
+
+// Plays PyTorch's part in graphs that share a pool.
+class SharedGraphPool : public TorchHook {
+ protected:
+  static constexpr std::size_t kLarge = 64 * kBytes;
+  static constexpr python::PoolId kId = {0, 1};
+
+  void SetUp() override {
+    TorchHook::SetUp();
+    if (!sim::LoadedDriver().AtLeast(1103, 0)) GTEST_SKIP() << "a graph's memory never comes back";
+    ASSERT_EQ(usmm_torch_adopt_stream(0, stream_ = sim::CreateStream()), nullptr);
+    usmm_torch_empty_cache();
+  }
+
+  // In the simulation, an executable is the copy that keeps a graph's memory.
+  static const python::CudaDriver& Driver() {
+    static const python::CudaDriver driver = [] {
+      python::CudaDriver simulated = python::CudaDriver::Get();
+      simulated.graph_clone = [](void** clone, void* graph) {
+        return can_copy_ ? (*clone = sim::Instantiate(graph), 0) : 801;
+      };
+      simulated.graph_destroy = [](void* graph) { return sim::DestroyGraph(graph), 0; };
+      return simulated;
+    }();
+    return driver;
+  }
+
+  template <typename Body>
+  sim::Handle Capture(const Body& body, bool joins = true) {
+    pools_.Begin(0, kId, stream_, [](void*) { return true; });
+    sim::BeginCapture(stream_);
+    if (joins) pools_.Join(0, stream_);
+    body();
+    const sim::Handle graph = sim::EndCapture(stream_);
+    pools_.End(0, kId);
+    const sim::Handle executable = sim::Instantiate(graph);
+    sim::DestroyGraph(graph);
+    return executable;
+  }
+
+  // The second graph writes to a block of the first. Then that block is freed and the first graph
+  // destroyed.
+  sim::Handle SurvivorOfTwo(bool freed_in_capture, bool joins = true) {
+    void* block = nullptr;
+    const sim::Handle first = Capture([&] { block = usmm_torch_alloc(kLarge, 0, stream_); });
+    const sim::Handle second = Capture(
+        [&] {
+          sim::Write(stream_, block, kLarge);
+          if (freed_in_capture) usmm_torch_free(block);
+        },
+        joins);
+    if (!freed_in_capture) usmm_torch_free(block);
+    Destroy(first);
+    return second;
+  }
+
+  void Destroy(sim::Handle executable) {
+    pools_.Release(0, kId);
+    sim::DestroyGraph(executable);
+  }
+
+  // The driver reports dead graphs from a thread of its own, so a few rounds may be needed.
+  bool MemoryComesBack(int rounds = 1000) {
+    for (; rounds > 0; --rounds) {
+      pools_.Collect();
+      static_cast<void>(*pool_.Trim());
+      if (pool_.stats().reserved_bytes < kLarge) return true;
+      std::this_thread::sleep_for(2ms);
+    }
+    return false;
+  }
+  bool MemoryStays() { return !MemoryComesBack(5); }
+
+  static inline bool can_copy_ = true;
+  static inline python::GraphPools& pools_ = *new python::GraphPools(Driver);
+  sim::Handle stream_ = nullptr;
+};
+
+TEST_F(SharedGraphPool, KeepsItsMemoryUntilTheLastLaunchOfItsLastGraph) {
+  for (const bool freed_in_capture : {false, true}) {
+    const sim::Handle second = SurvivorOfTwo(freed_in_capture);
+    EXPECT_TRUE(MemoryStays());
+    const sim::Handle launcher = sim::CreateStream();
+    sim::Gate busy = sim::Stall(launcher);
+    sim::Launch(second, launcher);
+    Destroy(second);
+    EXPECT_TRUE(MemoryStays());
+    busy.Open();
+    sim::Synchronize(launcher);
+    EXPECT_TRUE(MemoryComesBack());
+  }
+}
+
+TEST_F(SharedGraphPool, KeepsTheTemporariesOfADeadGraph) {
+  const sim::Handle first = Capture([&] { usmm_torch_free(usmm_torch_alloc(kLarge, 0, stream_)); });
+  const sim::Handle second = Capture([] {});
+  Destroy(first);
+  EXPECT_TRUE(MemoryStays());
+  Destroy(second);
+  EXPECT_TRUE(MemoryComesBack());
+}
+
+TEST_F(SharedGraphPool, WaitsForTheDeviceAfterAGraphThatItNeverSaw) {
+  const sim::Handle second = SurvivorOfTwo(/*freed_in_capture=*/false, /*joins=*/false);
+  const auto synchronize = [] { return CudaDevice(0).Synchronize().ok(); };
+  pools_.CollectAfter(0, synchronize);
+  EXPECT_TRUE(MemoryStays());
+  Destroy(second);
+  EXPECT_TRUE(MemoryStays());
+  pools_.CollectAfter(0, synchronize);
+  EXPECT_TRUE(MemoryComesBack());
+}
+
+TEST_F(SharedGraphPool, GivesBackTheMemoryOfACaptureThatIsNeverReleased) {
+  pools_.Begin(0, {7, 0}, stream_, [](void*) { return true; });
+  sim::BeginCapture(stream_);
+  pools_.Join(0, stream_);
+  usmm_torch_free(usmm_torch_alloc(kLarge, 0, stream_));
+  sim::DestroyGraph(sim::EndCapture(stream_));
+  EXPECT_TRUE(MemoryComesBack());
+}
+
+TEST_F(SharedGraphPool, IsRefusedIfItsMemoryCannotBeKept) {
+  can_copy_ = false;
+  const sim::Handle first = Capture([&] { usmm_torch_free(usmm_torch_alloc(kLarge, 0, stream_)); });
+  can_copy_ = true;
+  EXPECT_THAT([&] { Capture([] {}); },
+              testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("cannot be shared")));
+  Destroy(first);
+  EXPECT_TRUE(MemoryComesBack());
 }
 
 }  // namespace

@@ -1,0 +1,40 @@
+// Applies a pool's release threshold for programs that never synchronise through usmm.
+//
+// A thread looks at the pool at the end of each period, and gives back what the requests of that
+// period did not need. So a training loop keeps its memory, a program that goes quiet gives it up,
+// and no request waits for a trim's streams.
+#ifndef USMM_PYTHON_SRC_IDLE_TRIMMER_H_
+#define USMM_PYTHON_SRC_IDLE_TRIMMER_H_
+
+#include <atomic>
+#include <cstddef>
+
+#include "usmm/export.h"
+#include "usmm/pool.h"
+
+namespace usmm::python {
+
+// Thread-safe. Once it has had a request, it must never be destroyed.
+class USMM_API IdleTrimmer {
+ public:
+  explicit IdleTrimmer(const Pool& pool) : pool_(pool) {}
+
+  // Call it before each request. The first one starts the thread.
+  void NoteRequest(std::size_t bytes);
+
+ private:
+  void Start();
+  void Run();
+  // Ends a period, and returns how many bytes it gave back.
+  std::size_t TrimUnneeded();
+
+  const Pool pool_;
+  std::atomic<bool> started_ = false;
+  // Live bytes in this period. Threads that race may lose an update, which costs at most a trim.
+  std::atomic<std::size_t> most_live_ = 0;
+  std::atomic<std::size_t> least_live_ = kUnlimited;
+};
+
+}  // namespace usmm::python
+
+#endif  // USMM_PYTHON_SRC_IDLE_TRIMMER_H_

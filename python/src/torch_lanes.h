@@ -1,0 +1,79 @@
+// Which stream each of PyTorch's blocks is allocated and freed on.
+//
+// PyTorch's own streams are never destroyed, so they are adopted: a free on one records no fence,
+// and record_stream covers its work up to the free, as PyTorch defines it. An external stream may
+// be gone by the time that its tensor dies. Its handle is therefore never used at a free, and such
+// a block is freed with Free, which is safe whatever stream still uses it.
+#ifndef USMM_PYTHON_SRC_TORCH_LANES_H_
+#define USMM_PYTHON_SRC_TORCH_LANES_H_
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <set>
+#include <utility>
+
+#include "python/src/block_map.h"
+#include "python/src/framework_pool.h"
+#include "usmm/usmm.h"
+
+namespace usmm::python {
+
+// An adopted stream, and the pool that it allocates from.
+struct TorchLane {
+  int device;
+  void* handle;
+  FrameworkPool* pool;
+  Stream stream;
+};
+
+// Thread-safe. A call that throws has changed nothing.
+class TorchLanes {
+ public:
+  // Null unless the stream was adopted. It does not touch the handle.
+  const TorchLane* Find(int device, void* handle) {
+    const TorchLane* lane = last_.load(std::memory_order_acquire);
+    if (lane != nullptr && lane->handle == handle && lane->device == device) [[likely]] {
+      return lane;
+    }
+    return Search(device, handle);
+  }
+  const TorchLane& Adopt(int device, void* handle);
+
+  // The pool of a device, which counts as in use from now on.
+  FrameworkPool& UseDevice(int device);
+  std::set<int> DevicesInUse();
+
+  // Blocks of the first lane need no FreeLaterOn, so a program with one stream looks nothing up.
+  bool IsHome(const TorchLane* lane) const {
+    return lane != nullptr && lane == home_.load(std::memory_order_relaxed);
+  }
+  // A null lane means Free.
+  void FreeLaterOn(const TorchLane* lane, const void* block);
+  // Whatever set `any_away_` for a block happens before that block's free.
+  const TorchLane* TakeLaneOf(const void* block) noexcept {
+    return any_away_.load(std::memory_order_relaxed) ? TakeAway(block)
+                                                     : home_.load(std::memory_order_acquire);
+  }
+
+  // For a fork.
+  std::mutex& mutex() { return mutex_; }
+
+ private:
+  const TorchLane* Search(int device, void* handle);
+  const TorchLane* TakeAway(const void* block) noexcept;
+
+  // These keep the mutex off the usual path.
+  std::atomic<const TorchLane*> last_ = nullptr;
+  std::atomic<const TorchLane*> home_ = nullptr;
+  std::atomic<bool> any_away_ = false;
+
+  std::mutex mutex_;  // Guards what follows. Never held across a call to usmm.
+  std::map<std::pair<int, void*>, TorchLane> lanes_;  // Only grows, so a lane never moves.
+  std::set<int> devices_;
+  BlockMap<const TorchLane*> away_;
+};
+
+}  // namespace usmm::python
+
+#endif  // USMM_PYTHON_SRC_TORCH_LANES_H_
