@@ -91,7 +91,7 @@ void* Pool::TryAllocateAsync(std::size_t bytes, StreamRef stream) const {
 }
 
 Result<void*> Pool::Allocate(std::size_t bytes, std::size_t alignment) const {
-  if (state_->IsQuick(bytes, alignment, nullptr) && state_->device().streams().IsUsable()) {
+  if (state_->IsQuick(bytes, alignment, nullptr)) {
     if (void* block = *state_->allocator().AllocateQuickly(nullptr, bytes)) return block;
   }
   return state_->Allocate(bytes, alignment, nullptr);

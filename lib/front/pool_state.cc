@@ -42,6 +42,7 @@ PoolState::PoolState(std::shared_ptr<DeviceState> device, Kind kind, const PoolO
     : quick_arena_(quick ? dynamic_cast<Arena*>(allocator.get()) : nullptr),
       quick_max_bytes_(quick ? device->info().max_alloc_size[kind] : 0),
       default_alignment_(device->info().default_alignment),
+      backend_(device->backend()),
       device_(std::move(device)),
       allocator_(std::move(allocator)),
       kind_(kind),
@@ -50,7 +51,7 @@ PoolState::PoolState(std::shared_ptr<DeviceState> device, Kind kind, const PoolO
       wait_limit_(std::min(options.wait_limit, kLongestWaitLimit)),
       max_size_(options.max_size),
       release_threshold_(options.release_threshold),
-      parked_frees_(*allocator_, device_->backend().survives_fork_and_exit()),
+      parked_frees_(*allocator_, backend_.survives_fork_and_exit()),
       plain_frees_(*device_, kind, *allocator_) {
   if (options.on_leaks) leaks_.emplace(options.on_leaks);
 }
@@ -184,7 +185,7 @@ OutOfMemoryHandler PoolState::handler() {
 
 PoolStats PoolState::Stats() const {
   PoolStats stats;
-  if (!internal::IsGone(device_->backend())) stats = allocator_->Stats();
+  if (!internal::IsGone(backend_)) stats = allocator_->Stats();
   stats.cached_bytes = SaturatingSub(stats.reserved_bytes, stats.live_bytes + stats.pending_bytes);
   return stats;
 }

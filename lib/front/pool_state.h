@@ -36,7 +36,8 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   bool IsQuick(std::size_t bytes, std::size_t alignment, const StreamState* stream) const {
     return bytes - 1 < quick_max_bytes_ &&
            (alignment == 0 || (alignment <= default_alignment_ && IsPowerOfTwoOrZero(alignment))) &&
-           !AnyDetour() && (stream == nullptr || !stream->MayBeDiverted());
+           !AnyDetour() && (stream == nullptr || !stream->MayBeDiverted()) &&
+           ((stream != nullptr && stream->watched == &backend_) || !backend_.WasReset());
   }
   // For such a request: a hit in an arena, or else 0.
   Address TryAllocate(const StreamState& stream, std::size_t bytes) const {
@@ -71,7 +72,7 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
 
   // Whether the pool's memory must be left alone: its driver cannot be called, or it is shared with
   // the parent of this process.
-  bool IsGone() const { return inherited_ || internal::IsGone(device_->backend()); }
+  bool IsGone() const { return inherited_ || internal::IsGone(backend_); }
   Result<void> CheckUsable() const;
 
   // Empty once the pool has closed.
@@ -102,6 +103,7 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   Arena* const quick_arena_;
   std::size_t quick_max_bytes_;  // 0 if there are no shortcuts.
   const std::size_t default_alignment_;
+  Backend& backend_;
 
   const std::shared_ptr<DeviceState> device_;
   const std::unique_ptr<Allocator> allocator_;

@@ -10,6 +10,12 @@ namespace {
 
 constinit std::atomic<std::uint64_t> g_serials = 0;
 
+// A hit learns of one through Captures. A borrowed handle has no hits, and the CPU no resets.
+bool NoticesReset(StreamState::Type type, Backend& backend) {
+  if (type == StreamState::Type::kBorrowed || backend.survives_fork_and_exit()) return true;
+  return type == StreamState::Type::kNative && backend.captures() != nullptr;
+}
+
 }  // namespace
 
 StreamState::StreamState(Type stream_type, DeviceStreams& streams,
@@ -17,6 +23,7 @@ StreamState::StreamState(Type stream_type, DeviceStreams& streams,
                          Captures* capture_queries)
     : captures(capture_queries),
       native(stream),
+      watched(NoticesReset(stream_type, streams.backend()) ? &streams.backend() : nullptr),
       type(stream_type),
       serial(++g_serials),
       device(streams),

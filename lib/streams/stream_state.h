@@ -55,6 +55,8 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
 
   Captures* const captures;
   void* const native;
+  // The backend whose reset a request on this stream notices with no further question, if any.
+  const Backend* const watched;
   // The arenas' shortcuts to this stream's lanes. Each may be stale, and is checked when used.
   std::array<std::atomic<Lane*>, kLaneHints> lane_hints = {};
   // Likewise, where its last free was a hit. Trying that first spares the look-up of the address.

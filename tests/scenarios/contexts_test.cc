@@ -7,7 +7,7 @@
 namespace usmm::scenarios {
 namespace {
 
-// A hit learns of these through Captures, which a driver before CUDA 10.0 does not have.
+// A hit learns of another context through Captures, which a driver before CUDA 10.0 does not have.
 bool HitsAskTheDriver() { return sim::LoadedDriver().AtLeast(1000, 0); }
 
 SCENARIO_SUITE(GreenContexts, sim::LoadedDriver().cuda() && sim::LoadedDriver().version >= 1204);
@@ -99,10 +99,8 @@ TEST_P(Resets, OldObjectsGoQuietlyAndANewDeviceWorks) {
 
   const Device old = device();
   ResetDevice();
-  if (HitsAskTheDriver()) {
-    EXPECT_EQ(pool.AllocateAsync(kBytes, old.default_stream()).code(), ErrorCode::kDriverGone);
-    EXPECT_EQ(pool.AllocateAsync(kBytes, stream).code(), ErrorCode::kDriverGone);
-  }
+  EXPECT_EQ(pool.AllocateAsync(kBytes, old.default_stream()).code(), ErrorCode::kDriverGone);
+  EXPECT_EQ(pool.AllocateAsync(kBytes, stream).code(), ErrorCode::kDriverGone);
   EXPECT_EQ(pool.Allocate(kBytes).code(), ErrorCode::kDriverGone);
   EXPECT_TRUE(FreeAsync(ordered, stream));
   EXPECT_TRUE(Free(plain));
@@ -122,6 +120,20 @@ TEST_P(Resets, AFreeCanBeTheFirstCallAfterOne) {
   sim::Write(stream.native(), block, kBytes);
   ResetDevice();
   EXPECT_TRUE(FreeAsync(block, stream));
+}
+
+TEST_P(Resets, AStreamThatOutlivesTheResetGetsNoDeadMemory) {
+  const Pool pool = NewPool();
+  std::vector<Stream> survivors = {
+      *device().CreateStream({[] { return 0; }, [](std::uint64_t) { return true; }, {}})};
+  if (!variant().on_device()) survivors.push_back(*OpenDevice(1).CreateStream());
+  for (const Stream& stream : survivors) {
+    for (int i = 0; i < 100; ++i) FreeIdle(*pool.AllocateAsync(kKiB, stream)).value();
+  }
+  ResetDevice();
+  for (const Stream& stream : survivors) {
+    EXPECT_EQ(pool.AllocateAsync(kKiB, stream).code(), ErrorCode::kDriverGone);
+  }
 }
 
 }  // namespace
