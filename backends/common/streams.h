@@ -127,18 +127,34 @@ class GpuStreams : public Streams {
 
   // The work runs at each launch, so the graph has to own it.
   Result<void> EnqueueInGraph(NativeStream stream, Work work) {
-    const auto shared = std::make_shared<Work>(std::move(work));
-    const Result<void> owned = captures_.OnGraphReleased(stream, [shared] {});
-    if (!gpu_.api.launch_host_function || owned.code() == ErrorCode::kUnsupported) {
+    if (!gpu_.api.launch_host_function) {
       return Error(ErrorCode::kUnsupported, "this driver cannot capture host work into a graph");
     }
-    if (owned.code() == ErrorCode::kInvalidArgument) {
+    USMM_ASSIGN(const std::optional<std::uint64_t> capture, captures_.CaptureId(stream));
+    if (!capture) {
       return Error(ErrorCode::kInvalidArgument,
                    "the stream takes no work: it would join a capture, or its own is invalid");
     }
-    USMM_TRY(owned);
+    const auto shared = std::make_shared<Work>(std::move(work));
+    const Result<void> owned = captures_.OnGraphReleased(stream, [shared] {});
+    if (owned.code() == ErrorCode::kUnsupported) {
+      KeepForGood(shared);
+    } else {
+      USMM_TRY(owned);
+    }
     return gpu_.CallFor(stream, gpu_.api.launch_host_function, gpu_.ToStream(stream), &RunAgain,
                         shared.get());
+  }
+
+  // For a graph whose end the driver cannot report. The list lets a leak checker see the work.
+  static void KeepForGood(std::shared_ptr<Work> work) {
+    struct Kept {
+      std::shared_ptr<Work> work;
+      Kept* next;
+    };
+    static constinit std::atomic<Kept*> list = nullptr;
+    auto* kept = new Kept{std::move(work), nullptr};
+    kept->next = list.exchange(kept);
   }
 
   Gpu<Api>& gpu_;

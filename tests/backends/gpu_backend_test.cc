@@ -119,8 +119,7 @@ TEST_F(GpuBackend, NoCallBreaksACaptureAndCapturedWorkRunsAtEachLaunch) {
   EXPECT_TRUE(streams().QueryFence(fence));
   void* shared = backend_->Allocate(Kind::kShared, kMiB).value();
   EXPECT_TRUE(backend_->transfers().Prefetch(stream, shared, kMiB, Location::kDevice));
-  EXPECT_EQ(streams().Enqueue(stream, [runs] { ++*runs; }).code(),
-            TellsWhenGraphsDie() ? ErrorCode::kOk : ErrorCode::kUnsupported);
+  EXPECT_EQ(streams().Enqueue(stream, [runs] { ++*runs; }).error().message, "");
   sim::Handle graph = sim::EndCapture(stream);
   ASSERT_NE(graph, nullptr);
 
@@ -128,10 +127,10 @@ TEST_F(GpuBackend, NoCallBreaksACaptureAndCapturedWorkRunsAtEachLaunch) {
   sim::DestroyGraph(graph);
   for (int launch = 0; launch < 3; ++launch) sim::Launch(executable, stream);
   streams().Synchronize(stream).value();
-  EXPECT_EQ(*runs, TellsWhenGraphsDie() ? 3 : 0);
+  EXPECT_EQ(*runs, 3);
   sim::DestroyGraph(executable);
   streams().SynchronizeAll().value();
-  EXPECT_EQ(runs.use_count(), 1);
+  EXPECT_EQ(runs.use_count(), TellsWhenGraphsDie() ? 1 : 2);
 
   backend_->Free(Kind::kShared, shared, kMiB).value();
   streams().DestroyFence(fence);
