@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/str_format.h"
+#include "lib/base/format.h"
 #include "lib/base/host_heap.h"
 #include "lib/base/try.h"
 
@@ -124,9 +124,9 @@ void Guard::Inspect(const Freed& freed, Range marks) {
                           : (address < freed.block.begin ? "before its start" : "past its end");
   findings_.emplace_back(
       ErrorCode::kCorruption,
-      absl::StrFormat("corruption: the block of %d bytes at %#x was written %s, at offset %d",
-                      freed.block.size(), freed.block.begin, fault,
-                      static_cast<std::ptrdiff_t>(address - freed.block.begin)));
+      Format("corruption: the block of %d bytes at %#x was written %s, at offset %d",
+             freed.block.size(), freed.block.begin, fault,
+             static_cast<std::ptrdiff_t>(address - freed.block.begin)));
 }
 
 Result<void> Guard::TakeFinding() {

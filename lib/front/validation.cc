@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "absl/strings/str_format.h"
+#include "lib/base/format.h"
 #include "lib/base/host_heap.h"
 #include "lib/base/try.h"
 #include "usmm/text.h"
@@ -13,7 +13,7 @@ namespace {
 // The message opens with the code's name.
 template <typename... Args>
 Error Refusal(ErrorCode code, const absl::FormatSpec<Args...>& format, const Args&... args) {
-  return {code, absl::StrFormat("%s: %s", ToString(code), absl::StrFormat(format, args...))};
+  return {code, Format("%s: %s", ToString(code), Format(format, args...))};
 }
 
 Error AboveLimit(const DeviceInfo& device, Kind kind, const std::string& asked, std::size_t bytes) {
@@ -44,8 +44,8 @@ Error NotAStart(ErrorCode fault, const Block& block, Address address, const char
 }  // namespace
 
 std::string DescribeBytes(std::size_t bytes) {
-  if (bytes < kKiB) return absl::StrFormat("%d bytes", bytes);
-  return absl::StrFormat("%d bytes (%s)", bytes, FormatSize(bytes));
+  if (bytes < kKiB) return Format("%d bytes", bytes);
+  return Format("%d bytes (%s)", bytes, FormatSize(bytes));
 }
 
 Result<void> CheckKind(const DeviceInfo& device, Kind kind) {
@@ -79,8 +79,7 @@ Result<std::size_t> CheckProduct(const DeviceInfo& device, Kind kind, std::size_
   std::size_t bytes = 0;
   if (!__builtin_mul_overflow(count, size, &bytes)) return bytes;
   USMM_TRY(CheckKind(device, kind));
-  return AboveLimit(device, kind, absl::StrFormat("%d x %d bytes overflows, and", count, size),
-                    SIZE_MAX);
+  return AboveLimit(device, kind, Format("%d x %d bytes overflows, and", count, size), SIZE_MAX);
 }
 
 Result<void> CheckBlockStart(const Block& block, Address address, const char* action) {
