@@ -20,7 +20,11 @@ using internal::ToAddress;
 Result<void> FreeChecked(void* pointer, FreeForm form, const StreamRef* stream) {
   if (pointer == nullptr) return {};
   const Located block = internal::LocateExpectingBlock(ToAddress(pointer));
-  USMM_TRY(internal::CheckBlockStart(block, ToAddress(pointer), "free"));
+  // Passed on as it is, since USMM_TRY would copy the error on the heap.
+  if (Result<void> checked = internal::CheckBlockStart(block, ToAddress(pointer), "free");
+      !checked) {
+    return checked;
+  }
   return block.pool->Free(block, form, stream);
 }
 
