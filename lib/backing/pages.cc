@@ -200,7 +200,7 @@ Result<void> Pages::Release(std::size_t bytes) {
 }
 
 Result<void> Pages::SetPeerAccess(const std::shared_ptr<Backend>& peer, bool allowed) {
-  ReserveFor(peers_, peers_.size() + 1);
+  if (allowed) ReserveFor(peers_, peers_.size() + 1);
   for (const auto& [begin, page] : pages_) {
     USMM_TRY(mapper_.SetPeerAccess(ToPointer(begin), page.end - begin, *peer, allowed));
   }

@@ -1,6 +1,7 @@
 #include "usmm/device.h"
 
 #include <algorithm>
+#include <new>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -38,13 +39,26 @@ Result<void> SetPeerAccess(const Device& user, const Device& owner, bool allowed
                  absl::StrCat(from.info().id, " cannot access the memory of ", to.info().id));
   }
   const internal::Lock lock(to.peer_change_mutex());
-  if (contexts_too) USMM_TRY(from.backend().peers()->SetAccess(to.backend(), allowed));
-  for (const auto& pool : Process::Get().PoolsOn(to.streams())) {
-    if (&pool->device() != &to || pool->kind() != Kind::kDevice) continue;
-    USMM_TRY(pool->allocator().SetPeerAccess(from.streams().shared_backend(), allowed));
+  const auto peers = to.peers();
+  const auto pools = Process::Get().PoolsOn(to.streams());
+  const auto set_pools = [&](bool open) -> Result<void> {
+    for (const auto& pool : pools) {
+      if (&pool->device() != &to || pool->kind() != Kind::kDevice) continue;
+      USMM_TRY(pool->allocator().SetPeerAccess(from.streams().shared_backend(), open));
+    }
+    to.SetPeer(from.streams(), open);
+    return {};
+  };
+  // Only a new grant takes heap memory, and it can be taken back without.
+  try {
+    USMM_TRY(set_pools(allowed));
+  } catch (const std::bad_alloc&) {
+    if (allowed && std::ranges::count(peers, from.streams().shared_from_this()) == 0) {
+      (void)set_pools(false);
+    }
+    throw;
   }
-  to.SetPeer(from.streams(), allowed);
-  return {};
+  return contexts_too ? from.backend().peers()->SetAccess(to.backend(), allowed) : Result<void>();
 }
 
 }  // namespace
