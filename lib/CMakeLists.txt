@@ -10,8 +10,10 @@ add_library(usmm_objects OBJECT
   arena/refill.cc
   backing/heap.cc
   backing/pages.cc
+  backing/plain_memory.cc
   backing/slabs.cc
   base/biased_lock.cc
+  base/blocking_thread.cc
   base/host_memory.cc
   base/mutex.cc
   base/result.cc
@@ -61,8 +63,8 @@ add_library(usmm_objects OBJECT
   streams/fences.cc
   streams/stream_state.cc
   streams/stream_timeline.cc
-  streams/timeline.cc
-  streams/waiting_thread.cc)
+  streams/thread_fences.cc
+  streams/timeline.cc)
 target_include_directories(usmm_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
 target_compile_definitions(usmm_objects PRIVATE USMM_VERSION="${PROJECT_VERSION}")
 target_compile_options(usmm_objects PRIVATE -fno-semantic-interposition)

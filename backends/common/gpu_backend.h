@@ -110,6 +110,7 @@ class GpuBackend final : public Backend, public GpuOwner<Api> {
   DeviceFences* device_fences() override { return fences_.get(); }
 
   bool WasReset() override { return gpu_.context.WasReset(); }
+  bool borrows_context() const override { return !gpu_.context.is_primary(); }
 
  private:
   using GpuOwner<Api>::gpu_;

@@ -20,6 +20,7 @@ constexpr std::chrono::milliseconds kIdleThreadLifetime(200);
 thread_local const void* t_serving = nullptr;
 // The ticket of that work.
 thread_local Scheduler::Ticket t_running = 0;
+thread_local std::uint64_t t_current_work = 0;
 
 Error WouldDeadlock() {
   return {ErrorCode::kInvalidArgument, "work on a stream cannot wait for that stream"};
@@ -34,6 +35,7 @@ Scheduler& Scheduler::Get() {
 
 Scheduler::Scheduler() {
   queues_[nullptr] = std::make_shared<Queue>();
+  queues_[nullptr]->id = ++last_id_;
   AddForkHooks({.in_child = [] { Get().DropWorkAfterFork(); }});
 }
 
@@ -50,6 +52,7 @@ void Scheduler::DropWorkAfterFork() {
   served_.clear();
   t_serving = nullptr;
   t_running = 0;
+  t_current_work = 0;
 }
 
 Result<std::shared_ptr<Scheduler::Queue>> Scheduler::Find(NativeStream stream) const {
@@ -98,6 +101,7 @@ Result<void> Scheduler::Submit(const std::shared_ptr<Queue>& queue, std::functio
   if (!queue->has_thread) USMM_TRY(StartThread(queue));
   queue->work.emplace_back().run.swap(work);
   queue->work.back().ticket = queue->submitted = ++last_ticket_;
+  if (queue.get() == t_serving) ++t_current_work;
   queue->wake.notify_one();
   return {};
 }
@@ -122,6 +126,7 @@ void Scheduler::Serve(const std::shared_ptr<Queue>& queue) {
   while (queue->wake.wait_for(lock, kIdleThreadLifetime, awake) && !queue->work.empty()) {
     std::function<void()> run = std::exchange(queue->work.front().run, nullptr);
     t_running = queue->work.front().ticket;
+    ++t_current_work;
     lock.unlock();
     std::exchange(run, nullptr)();
     if (t_serving == nullptr) return;  // The work forked, and this is the child.
@@ -165,11 +170,13 @@ Result<void> Scheduler::RecordFence(NativeFence fence, NativeStream stream) {
 }
 
 Result<void> Scheduler::Record(NativeFence fence, Scope scope) {
-  *static_cast<Fence*>(fence) = {nullptr, last_ticket_, scope == Scope::kOtherWork ? t_running : 0};
+  const auto* own = static_cast<const Queue*>(t_serving);
+  *static_cast<Fence*>(fence) = {nullptr, last_ticket_, scope != Scope::kAllWork ? t_running : 0,
+                                 scope == Scope::kOtherStreams && own != nullptr ? own->id : 0};
   return {};
 }
 
-bool Scheduler::InsideWork() const { return t_serving != nullptr; }
+std::uint64_t Scheduler::CurrentWork() const { return t_current_work; }
 
 Result<bool> Scheduler::QueryFence(NativeFence fence) {
   const Fence& point = *static_cast<Fence*>(fence);
@@ -179,8 +186,9 @@ Result<bool> Scheduler::QueryFence(NativeFence fence) {
 }
 
 bool Scheduler::Finished(const Fence& fence) const {
-  return fence.queue != nullptr ? fence.queue->finished >= fence.ticket
-                                : FirstUnfinishedLocked(fence.left_out) > fence.ticket;
+  return fence.queue != nullptr
+             ? fence.queue->finished >= fence.ticket
+             : FirstUnfinishedLocked(fence.left_out, fence.left_out_queue) > fence.ticket;
 }
 
 Result<void> Scheduler::WaitForFence(NativeStream stream, NativeFence fence) {
@@ -196,9 +204,11 @@ Scheduler::Ticket Scheduler::FirstUnfinished() {
   return FirstUnfinishedLocked();
 }
 
-Scheduler::Ticket Scheduler::FirstUnfinishedLocked(Ticket left_out) const {
+Scheduler::Ticket Scheduler::FirstUnfinishedLocked(Ticket left_out,
+                                                   std::uint64_t left_out_queue) const {
   Ticket first = last_ticket_ + 1;
   for (const Queue* queue : served_) {
+    if (queue->id == left_out_queue) continue;
     auto work = queue->work.begin();
     if (work != queue->work.end() && work->ticket == left_out) ++work;
     if (work != queue->work.end()) first = std::min(first, work->ticket);

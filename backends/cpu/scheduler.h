@@ -40,7 +40,7 @@ class Scheduler final : public Streams, public DeviceFences {
   Result<void> WaitForFence(NativeStream stream, NativeFence fence) override;
 
   Result<void> Record(NativeFence fence, Scope scope) override;
-  bool InsideWork() const override;
+  std::uint64_t CurrentWork() const override;
 
   // As Enqueue, for work so short that an idle stream may as well do it on the calling thread.
   Result<void> RunOrEnqueue(NativeStream stream, std::function<void()> work);
@@ -71,7 +71,8 @@ class Scheduler final : public Streams, public DeviceFences {
   struct Fence {
     std::shared_ptr<Queue> queue;  // Null for the work of every queue.
     Ticket ticket = 0;
-    Ticket left_out = 0;  // One running piece of work that does not count.
+    Ticket left_out = 0;               // One running piece of work that does not count.
+    std::uint64_t left_out_queue = 0;  // The id of a queue that does not count, or 0.
   };
 
   Scheduler();
@@ -81,7 +82,7 @@ class Scheduler final : public Streams, public DeviceFences {
   // Leaves `work` with the caller on failure, since its destructor may call the scheduler.
   Result<void> Submit(const std::shared_ptr<Queue>& queue, std::function<void()>& work);
   Result<void> StartThread(const std::shared_ptr<Queue>& queue);
-  Ticket FirstUnfinishedLocked(Ticket left_out = 0) const;
+  Ticket FirstUnfinishedLocked(Ticket left_out = 0, std::uint64_t left_out_queue = 0) const;
   bool Finished(const Fence& fence) const;
   void DropWorkAfterFork();
 

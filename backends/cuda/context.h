@@ -52,6 +52,7 @@ class Context {
 
   // Null before the first Enter.
   CUcontext handle() const { return context_.load(std::memory_order_acquire); }
+  bool is_primary() const { return is_primary_; }
   // True if no one in the process has created it. Then it has no work and no capture, and asking
   // the driver about those would create it.
   bool IsAbsent() const { return handle() == nullptr && IsPrimaryInactive(); }

@@ -82,6 +82,7 @@ class Context {
     if (!saw_reset() && marker_.IsGone()) saw_reset_.store(true, std::memory_order_relaxed);
     return saw_reset();
   }
+  static bool is_primary() { return true; }
   // Whether WasReset has been true, without asking the runtime.
   bool saw_reset() const { return saw_reset_.load(std::memory_order_relaxed); }
 

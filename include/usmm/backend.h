@@ -94,14 +94,16 @@ class USMM_API DeviceFences : public Interface {
  public:
   enum class Scope : std::uint8_t {
     kAllWork,
-    kOtherWork,  // All but the piece of work that the calling thread is running.
+    kOtherWork,     // All but the piece of work that the calling thread is running.
+    kOtherStreams,  // All but that piece's whole stream.
   };
 
   // Moves a fence of Streams::CreateFence to the end of the work queued so far, on streams that are
   // destroyed or that usmm never saw too. Never blocks, but breaks captures as SynchronizeAll does.
   virtual Result<void> Record(NativeFence fence, Scope scope) = 0;
-  // Whether the calling thread is running work from Streams::Enqueue.
-  virtual bool InsideWork() const { return false; }
+  // 0 unless the calling thread is running work from Streams::Enqueue. Else a number that is new
+  // with each piece of work, and whenever the piece queues more on its own stream.
+  virtual std::uint64_t CurrentWork() const { return 0; }
 };
 
 // Copies, fills and hints, in stream order.
@@ -292,6 +294,8 @@ class USMM_API Backend : public Interface {
   // fence has finished, calls that give something back succeed, and the rest are kDriverGone.
   // Called on every request that is not a stream's hit, so it has to be quick.
   virtual bool WasReset() { return false; }
+  // Whether the caller may destroy the context unnoticed, once the Device and its blocks are gone.
+  virtual bool borrows_context() const { return false; }
 };
 
 }  // namespace usmm

@@ -38,7 +38,8 @@ struct DeviceOptions {
   // Lets shared memory exceed the device's own, up to the host's. An error where unsupported.
   bool oversubscribe_shared = false;
   // The caller's context to work in, which must outlive the Device and all its blocks. Null means
-  // the device's primary context.
+  // the device's primary context. With any other, whichever of them goes last waits for pending
+  // frees, within the wait limit, since usmm cannot give their memory back later.
   NativeContext context = nullptr;
 };
 

@@ -104,7 +104,7 @@ Points Arena::Awaited() {
 }
 
 // Other lanes collect when they miss. This one would place blocks badly until then.
-void Arena::CollectPlainFrees(bool /*device_is_idle*/) {
+void Arena::CollectPlainFrees() {
   if (Lane* lane = lanes_.Find(nullptr)) lane->Collect();
 }
 

@@ -55,7 +55,7 @@ class Arena final : public Allocator {
   std::vector<Block> List(Listing which) override;
 
   Points Awaited() override;
-  void CollectPlainFrees(bool device_is_idle) override;
+  void CollectPlainFrees() override;
   Result<void> Reserve(std::size_t bytes) override;
   Result<std::size_t> Trim(std::size_t bytes_to_keep, bool may_wait) override;
   ReleaseNeeds release_needs() override;

@@ -43,6 +43,7 @@ LaneTable::Row& LaneTable::Open(StreamState* stream) {
   if (const auto found = row_of_.find(stream); found != row_of_.end()) return rows_[found->second];
   Lane::Options options = prototype_;
   options.ordered &= stream != nullptr && stream->in_order();
+  options.quick &= stream == nullptr || stream->stand_in == nullptr;
   if (stream != nullptr) options.stream = stream->shared_from_this();
   Lane& lane = Lane::Open(std::move(options));
   absl::Cleanup recycle = [&] { lane.Recycle(); };

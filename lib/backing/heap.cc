@@ -11,7 +11,7 @@ namespace usmm::internal {
 Heap::Heap(Backend& backend, const Options& options, Mutex& mutex,
            std::function<void(Range)> on_acquire, std::function<void(Range)> on_release)
     : stock_{{}, std::move(on_acquire), std::move(on_release), mutex},
-      slabs_(PlainMemory(backend, options.kind, options.shareable), stock_),
+      slabs_(backend, options.kind, options.shareable, stock_),
       pages_only_(options.backing == Backing::kPages),
       free_waits_(backend.free_waits()) {
   PageMapper* mapper = backend.page_mapper(options.kind);

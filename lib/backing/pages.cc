@@ -175,8 +175,10 @@ Result<void> Pages::UnmapPage(Address begin) {
   if (stock_.idle.Around(begin).end < range.end)
     return {};  // Lent out during an earlier unmapping.
   RangeSet::Node node = RangeSet::Node::New();
-  USMM_TRY(stock_.Release(
-      range, [&] { return mapper_.Unmap(ToPointer(begin), range.size(), page->second.token); }));
+  USMM_TRY(stock_.Release(range, [&]() -> Result<bool> {
+    USMM_TRY(mapper_.Unmap(ToPointer(begin), range.size(), page->second.token));
+    return true;
+  }));
   pages_.erase(page);
   mapped_bytes_ -= range.size();
   unmapped_.Insert(range, std::move(node));

@@ -1,29 +1,52 @@
+// A pool's plain driver allocations: ordinary ones, or those that other processes can open.
+//
+// A GPU driver's free waits for the whole device. It is called only once the device has been seen
+// idle, but another thread may queue long work in that instant. So the free runs on a thread of its
+// own, and one that takes too long is left to finish there.
 #ifndef USMM_LIB_BACKING_PLAIN_MEMORY_H_
 #define USMM_LIB_BACKING_PLAIN_MEMORY_H_
 
+#include <atomic>
 #include <cstddef>
 
+#include "lib/base/blocking_thread.h"
+#include "lib/base/mutex.h"
+#include "lib/base/range.h"
 #include "usmm/backend.h"
 
 namespace usmm::internal {
 
-// A pool's plain driver allocations: ordinary ones, or those that other processes can open.
+// Thread-safe. It has to stay until nothing is leaving.
 class PlainMemory {
  public:
-  PlainMemory(Backend& backend, Kind kind, bool shareable)
-      : backend_(backend), sharing_(shareable ? backend.sharing(kind) : nullptr), kind_(kind) {}
+  PlainMemory(Backend& backend, Kind kind, bool shareable);
 
-  Result<void*> Allocate(std::size_t bytes) const {
-    return sharing_ != nullptr ? sharing_->Allocate(bytes) : backend_.Allocate(kind_, bytes);
-  }
-  Result<void> Free(void* base, std::size_t bytes) const {
-    return sharing_ != nullptr ? sharing_->Free(base, bytes) : backend_.Free(kind_, base, bytes);
-  }
+  Result<void*> Allocate(std::size_t bytes) const;
+
+  // False, with nothing done, while an earlier allocation is still leaving. If it is true, this one
+  // has gone or is leaving.
+  Result<bool> Free(Range allocation);
+  // Gives the allocation that is leaving another chance to go.
+  Result<void> FinishLeaving();
+  // The driver still holds these.
+  std::size_t leaving_bytes() const { return leaving_bytes_; }
+
+  bool free_waits() const { return free_waits_; }
 
  private:
+  Result<void> CallDriver(Range allocation) const;
+  // Needs mutex_.
+  Result<void> FreeOnThread(Range allocation);
+
   Backend& backend_;
-  Sharing* sharing_;
-  Kind kind_;
+  Sharing* const sharing_;
+  const Kind kind_;
+  const bool free_waits_;
+
+  Mutex mutex_;
+  BlockingThread thread_;
+  Range leaving_;
+  std::atomic<std::size_t> leaving_bytes_ = 0;
 };
 
 }  // namespace usmm::internal

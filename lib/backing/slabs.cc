@@ -50,18 +50,18 @@ Result<void> Slabs::Grow(const Need& need, const Allowance& allowance) {
 
 // A slab that will not go stays idle for the next time, and does not keep the others back.
 Result<void> Slabs::Release(std::size_t bytes) {
-  const std::size_t goal = SaturatingSub(reserved_bytes_, bytes);
-  Result<void> outcome;
+  const std::size_t goal = SaturatingSub(reserved_bytes(), bytes);
+  Result<void> outcome = stock_.Unlocked([this] { return memory_.FinishLeaving(); });
   for (auto next = slabs_.begin(); next != slabs_.end() && reserved_bytes_ > goal;) {
     const auto entry = next++;
     const Range slab = {entry->first, entry->second};
     if (!IsIdle(slab)) continue;
-    Result<void> released =
-        stock_.Release(slab, [&] { return memory_.Free(ToPointer(slab.begin), slab.size()); });
+    const Result<bool> released = stock_.Release(slab, [&] { return memory_.Free(slab); });
     if (!released) {
-      outcome = std::move(released);
+      outcome = released.error();
       continue;
     }
+    if (!*released) break;
     if (!slab.Granules().empty()) stock_.idle.RemoveRegion(slab.Granules());
     reserved_bytes_ -= slab.size();
     slabs_.erase(entry);
@@ -75,7 +75,8 @@ bool Slabs::IsIdle(Range slab) const {
 }
 
 bool Slabs::AnyIdle() const {
-  return std::any_of(slabs_.begin(), slabs_.end(),
+  return memory_.leaving_bytes() > 0 ||
+         std::any_of(slabs_.begin(), slabs_.end(),
                      [this](const auto& slab) { return IsIdle({slab.first, slab.second}); });
 }
 

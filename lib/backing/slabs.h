@@ -13,12 +13,14 @@ namespace usmm::internal {
 
 class Slabs final : public Supply {
  public:
-  Slabs(PlainMemory memory, Stock& stock) : memory_(memory), stock_(stock) {}
+  Slabs(Backend& backend, Kind kind, bool shareable, Stock& stock)
+      : memory_(backend, kind, shareable), stock_(stock) {}
 
   Result<void> Grow(const Need& need, const Allowance& allowance) override;
   Result<void> Release(std::size_t bytes) override;
-  std::size_t reserved_bytes() const override { return reserved_bytes_; }
+  std::size_t reserved_bytes() const override { return reserved_bytes_ + memory_.leaving_bytes(); }
 
+  // Whether Release has something to give back.
   bool AnyIdle() const;
   // The driver's allocation around an address of some slab.
   Range SlabAround(Address address) const;

@@ -54,9 +54,9 @@ struct Stock {
     return call();
   }
 
-  // Gives back a page or slab whose granules are all idle.
+  // Gives back a page or slab whose granules are all idle. `give_back` says whether it has gone.
   template <typename DriverCall>
-  Result<void> Release(Range range, DriverCall give_back) {
+  Result<bool> Release(Range range, DriverCall give_back) {
     const Range usable = range.Granules();
     RangeSet::Node node = RangeSet::Node::New();
     if (!usable.empty()) idle.Erase(usable);
@@ -65,8 +65,8 @@ struct Stock {
       if (!usable.empty()) idle.Insert(usable, std::move(node));
     };
     on_release(range);
-    Result<void> given = Unlocked(give_back);
-    if (given) std::move(keep).Cancel();
+    Result<bool> given = Unlocked(give_back);
+    if (given && *given) std::move(keep).Cancel();
     return given;
   }
 };

@@ -31,9 +31,8 @@ class Guard final : public Allocator {
   std::vector<Block> List(Listing which) override { return blocks_.List(tally_, which); }
 
   Points Awaited() override;
-  void CollectPlainFrees(bool device_is_idle) override {
-    inner_->CollectPlainFrees(device_is_idle);
-  }
+  void CollectPlainFrees() override { inner_->CollectPlainFrees(); }
+  std::size_t stranded_bytes() const override { return inner_->stranded_bytes(); }
   Result<void> Reserve(std::size_t bytes) override { return inner_->Reserve(bytes); }
   Result<std::size_t> Trim(std::size_t bytes_to_keep, bool may_wait) override;
   ReleaseNeeds release_needs() override { return inner_->release_needs(); }

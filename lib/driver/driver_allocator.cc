@@ -51,6 +51,13 @@ Result<void*> DriverAllocator::AllocateQuickly(StreamState* stream, std::size_t 
   return base;
 }
 
+void* DriverAllocator::AllocateWithoutGrowing(const Request& request) {
+  Collect();
+  if (!source_->HasKept(request.bytes + (request.alignment - options_.alignment))) return nullptr;
+  const Result<void*> block = Allocate(request);
+  return block ? *block : nullptr;
+}
+
 // No reference to the pool is held: its charge for the block keeps it alive, and is dropped last.
 bool DriverAllocator::FreeQuickly(StreamState& stream, Address block) {
   BlockRegistry& blocks = BlockRegistry::OfDriverStrategy();
@@ -180,14 +187,6 @@ void DriverAllocator::Collect() {
   lock.unlock();
   for (const auto& batch : batches) {
     for (const Freed& freed : batch.items) source_->Recycle(freed.allocation);
-  }
-}
-
-// What cannot be freed now stays with the source, and the next trim reports why.
-void DriverAllocator::CollectPlainFrees(bool device_is_idle) {
-  Collect();
-  if (device_is_idle && release_needs() == ReleaseNeeds::kIdleDevice) {
-    (void)source_->Trim(0, /*may_wait=*/true);
   }
 }
 

@@ -39,6 +39,7 @@ class DriverAllocator final : public Allocator {
 
   Result<void*> Allocate(const Request& request) override;
   Result<void*> AllocateQuickly(StreamState* stream, std::size_t bytes) override;
+  void* AllocateWithoutGrowing(const Request& request) override;
   Result<void> Free(Address block, Disposal& disposal) override;
   Result<void> Annotate(Address block, NotesChange change) override {
     return blocks_.Annotate(block, change);
@@ -47,7 +48,10 @@ class DriverAllocator final : public Allocator {
   std::vector<Block> List(Listing which) override { return blocks_.List(tally_, which); }
 
   Points Awaited() override;
-  void CollectPlainFrees(bool device_is_idle) override;
+  void CollectPlainFrees() override { Collect(); }
+  std::size_t stranded_bytes() const override {
+    return source_->release_needs() == ReleaseNeeds::kIdleDevice ? source_->kept_bytes() : 0;
+  }
   Result<void> Reserve(std::size_t bytes) override;
   Result<std::size_t> Trim(std::size_t bytes_to_keep, bool may_wait) override;
   ReleaseNeeds release_needs() override { return source_->release_needs(); }

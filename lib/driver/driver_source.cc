@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "lib/backing/plain_memory.h"
 #include "lib/base/host_heap.h"
 #include "lib/base/mutex.h"
 #include "lib/base/relaxed.h"
@@ -122,13 +123,11 @@ class Pooled final : public DriverSource {
 // kept until a moment when that is harmless, and serve requests of about their size meanwhile.
 class Plain final : public DriverSource {
  public:
-  Plain(Backend& backend, PlainMemory memory)
-      : memory_(memory),
-        free_waits_(backend.free_waits()),
-        mutex_(backend.survives_fork_and_exit()) {}
+  Plain(Backend& backend, Kind kind, bool shareable)
+      : memory_(backend, kind, shareable), mutex_(backend.survives_fork_and_exit()) {}
 
   Result<Range> Allocate(std::size_t bytes, WaitBudget&) override {
-    if (const std::optional<Range> kept = TakeKept(bytes, bytes + bytes / 4)) return *kept;
+    if (const std::optional<Range> kept = TakeKept(bytes)) return *kept;
     BySize::node_type node = NewNode<BySize>();
     USMM_ASSIGN(void* base, memory_.Allocate(bytes));
     const Lock lock(mutex_);
@@ -139,36 +138,44 @@ class Plain final : public DriverSource {
   }
 
   void Recycle(Range allocation) override {
-    if (free_waits_) return Keep(allocation);
+    if (memory_.free_waits()) return Keep(allocation);
     IfHeapAllows([&] { (void)FreeOrKeep(allocation); });
   }
 
   // One free may fail until another has succeeded, as when the system is out of mappings. So each
   // kept allocation is tried, and tried again while others succeed.
   Result<void> Trim(std::size_t bytes_to_keep, bool may_wait) override {
-    Result<void> failure;
-    for (std::size_t failures_in_a_row = 0; may_wait || !free_waits_;) {
+    if (!may_wait && memory_.free_waits()) return {};
+    USMM_TRY(memory_.FinishLeaving());
+    for (std::size_t failures_in_a_row = 0;;) {
       std::unique_lock lock(mutex_);
       if (usage_.reserved_bytes <= bytes_to_keep || kept_.empty()) return {};
-      if (failures_in_a_row >= kept_.size()) break;
-      auto next = kept_.upper_bound(last_tried_);
+      const std::size_t candidates = kept_.size();
+      const auto next = kept_.upper_bound(last_tried_);
       const Range allocation = Take(next != kept_.end() ? next : kept_.begin());
       last_tried_ = {allocation.size(), allocation.begin};
       lock.unlock();
-      failure = FreeOrKeep(allocation);
-      failures_in_a_row = failure ? 0 : failures_in_a_row + 1;
+      const Result<bool> freed = FreeOrKeep(allocation);
+      if (freed && !*freed) return {};
+      failures_in_a_row = freed ? 0 : failures_in_a_row + 1;
+      if (failures_in_a_row >= candidates) return freed.error();
     }
-    return failure;
   }
 
-  std::size_t kept_bytes() const override { return kept_bytes_; }
+  bool HasKept(std::size_t bytes) override {
+    const Lock lock(mutex_);
+    return FindKept(bytes) != kept_.end();
+  }
+  std::size_t kept_bytes() const override { return kept_bytes_ + memory_.leaving_bytes(); }
   ReleaseNeeds release_needs() const override {
-    return free_waits_ && kept_bytes_ > 0 ? ReleaseNeeds::kIdleDevice : ReleaseNeeds::kNothing;
+    const bool waits = memory_.free_waits() && kept_bytes() > 0;
+    return waits ? ReleaseNeeds::kIdleDevice : ReleaseNeeds::kNothing;
   }
 
   Result<DriverPool::Usage> Usage() override {
     const Lock lock(mutex_);
-    return usage_;
+    return DriverPool::Usage{usage_.reserved_bytes + memory_.leaving_bytes(),
+                             usage_.peak_reserved_bytes};
   }
 
   Result<void> ResetPeak() override {
@@ -196,25 +203,30 @@ class Plain final : public DriverSource {
     return {begin, begin + size};
   }
 
-  std::optional<Range> TakeKept(std::size_t least, std::size_t most) {
-    const Lock lock(mutex_);
-    const auto found = kept_.lower_bound({least, 0});
-    if (found == kept_.end() || found->first > most) return std::nullopt;
-    return Take(found);
+  // Needs mutex_.
+  BySize::iterator FindKept(std::size_t bytes) {
+    const auto found = kept_.lower_bound({bytes, 0});
+    return found != kept_.end() && found->first <= bytes + bytes / 4 ? found : kept_.end();
   }
 
-  Result<void> FreeOrKeep(Range allocation) {
+  std::optional<Range> TakeKept(std::size_t bytes) {
+    const Lock lock(mutex_);
+    const auto found = FindKept(bytes);
+    return found != kept_.end() ? std::optional(Take(found)) : std::nullopt;
+  }
+
+  Result<bool> FreeOrKeep(Range allocation) {
     absl::Cleanup keep = [&] { Keep(allocation); };
-    USMM_TRY(memory_.Free(ToPointer(allocation.begin), allocation.size()));
+    USMM_ASSIGN(const bool freed, memory_.Free(allocation));
+    if (!freed) return false;
     std::move(keep).Cancel();
     const Lock lock(mutex_);
     spare_nodes_.erase(spare_nodes_.begin());
     usage_.reserved_bytes -= allocation.size();
-    return {};
+    return true;
   }
 
-  const PlainMemory memory_;
-  const bool free_waits_;
+  PlainMemory memory_;
   Mutex mutex_;  // A leaf.
   BySize kept_;
   BySize spare_nodes_;  // One for each allocation that is not kept, so that keeping it cannot fail.
@@ -231,8 +243,8 @@ Result<std::unique_ptr<DriverSource>> PooledSource(DeviceStreams& device,
   return std::make_unique<Pooled>(device, std::move(pool), std::move(service));
 }
 
-std::unique_ptr<DriverSource> PlainSource(Backend& backend, PlainMemory memory) {
-  return std::make_unique<Plain>(backend, memory);
+std::unique_ptr<DriverSource> PlainSource(Backend& backend, Kind kind, bool shareable) {
+  return std::make_unique<Plain>(backend, kind, shareable);
 }
 
 }  // namespace usmm::internal

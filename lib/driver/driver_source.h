@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <memory>
 
-#include "lib/backing/plain_memory.h"
 #include "lib/base/range.h"
 #include "lib/strategy/allocator.h"
 #include "lib/streams/device_streams.h"
@@ -26,7 +25,9 @@ class DriverSource : public Interface {
   virtual void Recycle(Range allocation) = 0;
   virtual Result<void> Trim(std::size_t bytes_to_keep, bool may_wait) = 0;
 
-  // What Recycle has kept.
+  // Whether Allocate would find an allocation that was kept.
+  virtual bool HasKept(std::size_t /*bytes*/) { return false; }
+  // What Recycle has kept, and the driver has not taken back yet.
   virtual std::size_t kept_bytes() const = 0;
   virtual Allocator::ReleaseNeeds release_needs() const = 0;
   // Fails where the driver keeps no counters.
@@ -36,7 +37,7 @@ class DriverSource : public Interface {
 
 Result<std::unique_ptr<DriverSource>> PooledSource(DeviceStreams& device,
                                                    std::unique_ptr<DriverPool> pool);
-std::unique_ptr<DriverSource> PlainSource(Backend& backend, PlainMemory memory);
+std::unique_ptr<DriverSource> PlainSource(Backend& backend, Kind kind, bool shareable);
 
 }  // namespace usmm::internal
 

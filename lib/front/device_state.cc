@@ -96,12 +96,20 @@ DeviceState::DeviceState(DeviceInfo info, PerKind<std::size_t> capacity, Setting
       streams_(std::move(streams)),
       peer_change_mutex_(backend().survives_fork_and_exit()) {}
 
-Result<void> DeviceState::MarkAllWork(Kind kind, Points& points) {
-  if (kind != Kind::kDevice) return streams_->MarkAllWorkEverywhere(points);
-  USMM_TRY(streams_->MarkAllWork(points));
+Result<void> DeviceState::MarkAllWork(Kind kind, Address freed, Points& points) {
+  if (kind != Kind::kDevice) return streams_->MarkAllWorkEverywhere(freed, points);
+  USMM_TRY(streams_->MarkAllWork(freed, points));
   if (!any_peers_) return {};
-  for (const std::shared_ptr<DeviceStreams>& peer : peers()) USMM_TRY(peer->MarkAllWork(points));
+  for (const std::shared_ptr<DeviceStreams>& peer : peers())
+    USMM_TRY(peer->MarkAllWork(freed, points));
   return {};
+}
+
+OpenDevice::~OpenDevice() {
+  state->OnLastHandleGone();
+  for (const Kind kind : kAllKinds) pools[kind].reset();
+  // Pools that closed earlier may still hold memory.
+  if (state->context_may_end()) Process::Get().Upkeep();
 }
 
 bool DeviceState::HasPeer(const DeviceStreams& device) {

@@ -2,6 +2,7 @@
 #ifndef USMM_LIB_FRONT_DEVICE_STATE_H_
 #define USMM_LIB_FRONT_DEVICE_STATE_H_
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -32,8 +33,13 @@ class DeviceState {
   DeviceStreams& streams() const { return *streams_; }
   Backend& backend() const { return streams_->backend(); }
 
-  // Appends the points that cover all work that could be using memory of this kind.
-  Result<void> MarkAllWork(Kind kind, Points& points);
+  // Appends the points that cover all work that could be using memory of this kind. `freed` is as
+  // in DeviceStreams, or 0.
+  Result<void> MarkAllWork(Kind kind, Address freed, Points& points);
+
+  // Whether the caller may destroy the context as soon as the last block is freed.
+  bool context_may_end() const { return context_may_end_; }
+  void OnLastHandleGone() { context_may_end_ = backend().borrows_context(); }
 
   // Held while peers change and while a new pool takes them on, so that no pool is missed.
   Mutex& peer_change_mutex() { return peer_change_mutex_; }
@@ -51,6 +57,7 @@ class DeviceState {
   Mutex peers_mutex_;  // A leaf.
   std::vector<std::shared_ptr<DeviceStreams>> peers_;
   Relaxed<bool> any_peers_ = false;
+  std::atomic<bool> context_may_end_ = false;
 };
 
 // What a Device handle holds. The default pools close with it.
@@ -58,6 +65,7 @@ struct OpenDevice {
   OpenDevice(std::shared_ptr<DeviceState> device, const DeviceOptions& opened_with,
              const Stream& stream)
       : state(std::move(device)), options(opened_with), default_stream(stream) {}
+  ~OpenDevice();
 
   std::shared_ptr<DeviceState> state;
   DeviceOptions options;

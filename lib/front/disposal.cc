@@ -25,7 +25,7 @@ SharedStream WorkBeforeCapture(const Block& block, const ResolvedStream& stream)
 
 // The stream may have begun a capture since RecordUse, which then uses the block as well.
 Result<void> MarkUse(StreamState& use, Points& after) {
-  after.push_back(Now(use.timeline));
+  after.push_back(use.WorkSoFar());
   Result<ResolvedStream> now = ResolvedStream();
   use.IfCapturing([&] { now = use.device.Resolve(use, use.native, /*is_borrowed=*/false); });
   if (now.code() == ErrorCode::kDriverGone) return {};
@@ -45,8 +45,10 @@ Result<void> DecideWaits(const Block& block, FreeForm form, const ResolvedStream
   const bool idle = form == FreeForm::kIdle;
   DeviceState& device = block.pool->device();
 
-  if (form == FreeForm::kPlain) USMM_TRY(device.MarkAllWork(block.pool->kind(), after));
-  if (form == FreeForm::kParked) USMM_TRY(device.streams().MarkAllWorkEverywhere(after));
+  if (form == FreeForm::kPlain)
+    USMM_TRY(device.MarkAllWork(block.pool->kind(), block.range.begin, after));
+  if (form == FreeForm::kParked)
+    USMM_TRY(device.streams().MarkAllWorkEverywhere(/*freed=*/0, after));
   if (stream != nullptr) {
     if (const SharedStream earlier = WorkBeforeCapture(block, *stream)) {
       after.push_back(Now(earlier->timeline));
@@ -56,7 +58,7 @@ Result<void> DecideWaits(const Block& block, FreeForm form, const ResolvedStream
   // Even for an idle block, a vendor's pool must have finished allocating it.
   if (block.stream != nullptr && block.stream.get() != freed_on &&
       (!idle || block.pool->allocator().allocates_on_stream())) {
-    after.push_back(Now(block.stream->timeline));
+    after.push_back(block.stream->WorkSoFar());
   }
   if (block.notes != nullptr && !idle) {
     for (const SharedStream& use : block.notes->uses) {

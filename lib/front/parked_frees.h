@@ -1,4 +1,5 @@
-// Lets a free succeed when the host's heap has no room to note what the block waits for.
+// Lets a free succeed when the host's heap has no room to note what the block waits for, or the
+// driver will not clear the block's advice.
 //
 // The block is parked: it stops being live, which needs no memory, and stays out of use. A later
 // call finishes the free. By then its stream is no longer known, so it waits for all work.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/base/host_heap.h"
+#include "lib/base/try.h"
 
 namespace usmm::internal {
 namespace {
@@ -43,22 +44,25 @@ bool PlainFrees::Count(std::size_t bytes) {
 // If anything fails here, the next batch covers these frees as well.
 bool PlainFrees::CloseBatch(std::size_t bytes) {
   Points all_work;
-  if (!device_.MarkAllWork(kind_, all_work)) return false;
+  if (!device_.MarkAllWork(kind_, /*freed=*/0, all_work)) return false;
   {
     const Lock lock(mutex_);
     unfinished_.Add(all_work, {}, bytes);
   }
   RequestFencesAndPoll(all_work);
-  return Retire(/*device_is_idle=*/AllPassed(all_work));
+  const bool finished = Retire();
+  if (any_stranded_) (void)ReleaseStranded(kNoWait);
+  return finished;
 }
 
-bool PlainFrees::Retire(bool device_is_idle) {
+bool PlainFrees::Retire() {
   std::unique_lock lock(mutex_);
   const Deferred<Nothing>::Batches finished = unfinished_.Take(AllPassed);
   lock.unlock();
   if (finished.empty()) return false;
+  allocator_.CollectPlainFrees();
+  any_stranded_ = allocator_.stranded_bytes() > 0;
   if (!has_backlog()) tolerated_bytes_ = 0;
-  allocator_.CollectPlainFrees(device_is_idle);
   return true;
 }
 
@@ -67,26 +71,41 @@ Points PlainFrees::Oldest() {
   return unfinished_.batches().empty() ? Points() : unfinished_.batches().front().after;
 }
 
-void PlainFrees::AwaitRoom(WaitBudget& budget) {
-  const auto will_pass = [](const Point& point) { return point.timeline->WillPass(point.tick); };
-  while (has_backlog()) {
+Result<bool> PlainFrees::ReleaseStranded(Clock::time_point deadline) {
+  USMM_ASSIGN(const bool idle, device_.streams().AwaitIdle(kind_, deadline));
+  if (!idle) return false;
+  // What cannot be freed now stays with the pool, and the next trim reports why.
+  (void)allocator_.Trim(0, /*may_wait=*/true);
+  any_stranded_ = false;
+  return true;
+}
+
+Result<bool> PlainFrees::Pace(std::size_t backlog, WaitBudget& budget,
+                              absl::FunctionRef<Result<bool>(Clock::time_point)> await) {
+  const std::size_t allowed = std::max(
+      {kFreeBacklog, allocator_.RoughReservedBytes() / kBacklogsInPool, tolerated_bytes_.load()});
+  const bool waits = backlog > allowed && !DeviceStreams::InsideWork();
+  Result<bool> done = await(waits ? budget.Deadline() : kNoWait);
+  if (!waits) return done && *done;
+  // The work may be waiting for this very thread. Doubling keeps the number of such waits small.
+  if (done && !*done && Clock::now() >= budget.Deadline()) tolerated_bytes_ = 2 * backlog;
+  return done;
+}
+
+Result<void> PlainFrees::AwaitRoom(WaitBudget& budget) {
+  const auto can_pass = [](const Point& point) { return point.timeline->CanPass(point.tick); };
+  while (unfinished_.bytes() >= kFewestBatchedBytes) {
     const Points oldest = Oldest();
-    // A capture can keep a batch from being fenced, and there is then nothing to wait for.
-    if (!std::all_of(oldest.begin(), oldest.end(), will_pass)) return;
-    const std::size_t backlog = unfinished_.bytes();
-    const std::size_t allowed = std::max(
-        {kFreeBacklog, allocator_.RoughReservedBytes() / kBacklogsInPool, tolerated_bytes_.load()});
-    const bool waits = backlog > allowed && !DeviceStreams::InsideWork();
-    const Result<bool> passed = AwaitAll(oldest, waits ? budget.Deadline() : kNoWait);
-    if (!passed) return;  // The request meets the driver's failure itself, if that concerns it.
-    if (!*passed) {
-      // The work may be waiting for this very thread. Doubling keeps the number of such waits
-      // small.
-      if (waits) tolerated_bytes_ = 2 * backlog;
-      return;
-    }
-    Retire(/*device_is_idle=*/false);
+    if (!std::all_of(oldest.begin(), oldest.end(), can_pass)) break;
+    const auto await = [&](Clock::time_point deadline) { return AwaitAll(oldest, deadline); };
+    USMM_ASSIGN(const bool passed, Pace(unfinished_.bytes(), budget, await));
+    if (!passed) break;
+    Retire();
   }
+  if (!any_stranded_) return {};
+  const auto release = [&](Clock::time_point deadline) { return ReleaseStranded(deadline); };
+  USMM_TRY(Pace(allocator_.stranded_bytes(), budget, release));
+  return {};
 }
 
 }  // namespace usmm::internal

@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "absl/functional/function_ref.h"
 #include "lib/base/mutex.h"
 #include "lib/front/device_state.h"
 #include "lib/strategy/allocator.h"
@@ -25,18 +26,23 @@ class PlainFrees {
   bool Count(std::size_t bytes);
 
   // Whether enough is waiting that a request should look here before it grows the pool.
-  bool has_backlog() const { return unfinished_.bytes() >= kFewestBatchedBytes; }
-  // Waits while the unfinished batches hold too much.
-  void AwaitRoom(WaitBudget& budget);
+  bool has_backlog() const { return unfinished_.bytes() >= kFewestBatchedBytes || any_stranded_; }
+  // Waits while too much is held by unfinished batches, or stranded by finished ones. It fails if
+  // the driver does meanwhile.
+  Result<void> AwaitRoom(WaitBudget& budget);
 
  private:
   static constexpr std::size_t kFewestBatchedBytes = 8 * kMiB;
 
   bool CloseBatch(std::size_t bytes);
   // Hands the finished batches to the pool, and says whether there were any.
-  bool Retire(bool device_is_idle);
+  bool Retire();
   // What the oldest unfinished batch waits for.
   Points Oldest();
+  // Calls `await` with the budget's deadline if `backlog` is too much, and else with no time.
+  Result<bool> Pace(std::size_t backlog, WaitBudget& budget,
+                    absl::FunctionRef<Result<bool>(Clock::time_point)> await);
+  Result<bool> ReleaseStranded(Clock::time_point deadline);
 
   DeviceState& device_;
   const Kind kind_;
@@ -49,6 +55,7 @@ class PlainFrees {
   Mutex mutex_;
   struct Nothing {};
   Deferred<Nothing> unfinished_;
+  std::atomic<bool> any_stranded_ = false;
   std::atomic<std::size_t> tolerated_bytes_ = 0;  // Raised when a wait has run out.
 };
 

@@ -91,10 +91,14 @@ void* Pool::TryAllocateAsync(std::size_t bytes, StreamRef stream) const {
 }
 
 Result<void*> Pool::Allocate(std::size_t bytes, std::size_t alignment) const {
-  if (state_->IsQuick(bytes, alignment, nullptr)) {
-    if (void* block = *state_->allocator().AllocateQuickly(nullptr, bytes)) return block;
+  void* block = state_->IsQuick(bytes, alignment, nullptr)
+                    ? *state_->allocator().AllocateQuickly(nullptr, bytes)
+                    : nullptr;
+  if (block == nullptr) {
+    USMM_ASSIGN(block, state_->Allocate(bytes, alignment, nullptr));
   }
-  return state_->Allocate(bytes, alignment, nullptr);
+  state_->device().streams().NotePlainBlock(internal::ToAddress(block));
+  return block;
 }
 
 Result<void*> Pool::AllocateArray(std::size_t count, std::size_t size,

@@ -76,7 +76,7 @@ Result<std::unique_ptr<DriverSource>> MakeDriverSource(const DeviceState& device
   const bool vendor_pool = kind == Kind::kDevice && !options.shareable;
   if (vendor_pool && options.max_size > 0) USMM_TRY(backend.CheckDriverCap());
   if (!vendor_pool || pools == nullptr) {
-    return PlainSource(backend, PlainMemory(backend, kind, options.shareable));
+    return PlainSource(backend, kind, options.shareable);
   }
   USMM_ASSIGN(std::unique_ptr<DriverPool> pool, pools->Create(options.max_size));
   USMM_TRY(pool->SetReleaseThreshold(options.release_threshold));

@@ -21,6 +21,13 @@ std::uint64_t SerialOf(const ResolvedStream* stream) {
   return stream != nullptr ? stream->state->serial : 0;
 }
 
+// Only a batch gives such a block its fence.
+bool WaitsForADevice(const Disposal& disposal) {
+  return std::any_of(disposal.after.begin(), disposal.after.end(), [](const Point& point) {
+    return point.timeline->source() == Timeline::Source::kDevice;
+  });
+}
+
 }  // namespace
 
 Pool PoolState::Open(std::shared_ptr<DeviceState> device, Kind kind, const PoolOptions& options,
@@ -96,7 +103,7 @@ Result<void*> PoolState::AllocateUnobserved(std::size_t bytes, std::size_t align
   FinishParkedFrees();
   if (plain_frees_.has_backlog()) {
     if (void* block = allocator_->AllocateWithoutGrowing(request)) return block;
-    plain_frees_.AwaitRoom(budget);
+    USMM_TRY(plain_frees_.AwaitRoom(budget));
   }
   Result<void*> block = allocator_->Allocate(request);
   if (block.code() != ErrorCode::kOutOfMemory) return block;
@@ -119,7 +126,6 @@ Result<void> PoolState::Free(const Block& block, FreeForm form, const StreamRef*
     if (stream != nullptr) {
       USMM_ASSIGN(resolved, Access::Resolve(*stream));
     }
-    if (block.notes != nullptr) USMM_TRY(ClearAdvice(block));
     return DecideWaits(block, form, resolved ? &*resolved : nullptr, disposal);
   };
   Result<void> freed;
@@ -138,7 +144,13 @@ Result<void> PoolState::Free(const Block& block, FreeForm form, const StreamRef*
   LeakList::Entry leak = leaks_ ? leaks_->Remove(base) : LeakList::Entry();
   if (IsSet(Detour::kTracing)) RecordFree(traced(), base);
 
-  if (!decided || !IfHeapAllows([&] { freed = allocator_->Free(block.range.begin, disposal); })) {
+  bool disposed = false;
+  IfHeapAllows([&] {
+    if (!decided || (block.notes != nullptr && !ClearAdvice(block))) return;
+    freed = allocator_->Free(block.range.begin, disposal);
+    disposed = true;
+  });
+  if (!disposed) {
     freed = stream != nullptr
                 ? parked_frees_.Park(block, &Access::Unwrap(*stream), Access::HandleOf(*stream))
                 : parked_frees_.Park(block, nullptr, nullptr);
@@ -149,7 +161,8 @@ Result<void> PoolState::Free(const Block& block, FreeForm form, const StreamRef*
     if (IsSet(Detour::kTracing)) RecordAllocation(traced(), base);
     return freed;
   }
-  const bool batch_finished = form == FreeForm::kPlain && plain_frees_.Count(block.range.size());
+  const bool batch_finished =
+      disposed && WaitsForADevice(disposal) && plain_frees_.Count(block.range.size());
   if (batch_finished || (closed_ && Stats().live_blocks == 0)) Upkeep();
   return freed;
 }
@@ -185,7 +198,7 @@ OutOfMemoryHandler PoolState::handler() {
 
 PoolStats PoolState::Stats() const {
   PoolStats stats;
-  if (!internal::IsGone(backend_)) stats = allocator_->Stats();
+  if (!abandoned_ && !internal::IsGone(backend_)) stats = allocator_->Stats();
   stats.cached_bytes = SaturatingSub(stats.reserved_bytes, stats.live_bytes + stats.pending_bytes);
   return stats;
 }

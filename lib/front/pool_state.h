@@ -63,16 +63,16 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   void SetHandler(OutOfMemoryHandler handler);
   PoolStats Stats() const;
 
-  bool needs_upkeep() const { return closed_ || release_threshold_ != kUnlimited; }
-  // It neither blocks nor throws.
+  bool needs_upkeep() const { return !abandoned_ && (closed_ || release_threshold_ != kUnlimited); }
+  // It never throws, and blocks only before a caller's context may end.
   void Upkeep(bool device_is_idle = false);
   // After a reset of the device: frees the live blocks too.
   void DropEverything();
   void AfterForkInChild();
 
-  // Whether the pool's memory must be left alone: its driver cannot be called, or it is shared with
-  // the parent of this process.
-  bool IsGone() const { return inherited_ || internal::IsGone(backend_); }
+  // Whether the pool's memory must be left alone: its driver or its context is gone, or it is
+  // shared with the parent of this process.
+  bool IsGone() const { return inherited_ || abandoned_ || internal::IsGone(backend_); }
   Result<void> CheckUsable() const;
 
   // Empty once the pool has closed.
@@ -119,6 +119,7 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   std::atomic<std::size_t> max_size_;
   std::atomic<std::size_t> release_threshold_;
   std::atomic<bool> closed_ = false;
+  std::atomic<bool> abandoned_ = false;
   ParkedFrees parked_frees_;
   PlainFrees plain_frees_;
 

@@ -22,7 +22,8 @@ Result<std::size_t> PoolState::Trim(std::size_t bytes_to_keep, Clock::time_point
   FinishParkedFrees();
   std::size_t released = 0;
   for (int round = 0; round < kMostTrimRounds; ++round) {
-    USMM_ASSIGN(const std::size_t bytes, allocator_->Trim(bytes_to_keep, device_is_idle));
+    USMM_ASSIGN(const std::size_t bytes,
+                allocator_->Trim(bytes_to_keep, /*may_wait=*/device_is_idle && round == 0));
     released += bytes;
     if (Stats().reserved_bytes <= bytes_to_keep) return released;
     USMM_ASSIGN(const bool passed, AwaitAny(allocator_->Awaited(), deadline));
@@ -72,11 +73,17 @@ Result<void> PoolState::SetReleaseThreshold(std::size_t bytes) {
 void PoolState::Upkeep(bool device_is_idle) {
   if (!needs_upkeep() || IsGone()) return;
   if (!closed_ && Stats().reserved_bytes <= release_threshold_) return;
+  // This is the last moment at which the caller's context is known to exist, so it is worth a wait.
+  const bool last_chance = closed_ && device_->context_may_end() && Stats().live_blocks == 0;
   if (!closed_ || !allocator_->IsEmpty()) {
-    const std::size_t bytes_to_keep = closed_ ? 0 : release_threshold_.load();
-    IfHeapAllows([&] { (void)Trim(bytes_to_keep, kNoWait, device_is_idle); });
+    IfHeapAllows([&] {
+      (void)Trim(closed_ ? 0 : release_threshold_.load(),
+                 last_chance ? Clock::now() + wait_limit_ : kNoWait,
+                 device_is_idle && device_->streams().IsAloneFor(kind_));
+    });
   }
-  if (closed_ && allocator_->IsEmpty()) Process::Get().Remove(*this);
+  if (closed_ && allocator_->IsEmpty()) return Process::Get().Remove(*this);
+  if (last_chance) abandoned_ = true;
 }
 
 void PoolState::DropEverything() {

@@ -116,8 +116,10 @@ class Allocator : public Interface {
 
   // What freed memory is waiting for.
   virtual Points Awaited() = 0;
-  // Called when a batch of plain frees has finished. The device may be busy again by then.
-  virtual void CollectPlainFrees(bool device_is_idle) = 0;
+  // Called when a batch of plain frees has finished.
+  virtual void CollectPlainFrees() = 0;
+  // Idle memory that serves few requests, and that only an idle device takes back.
+  virtual std::size_t stranded_bytes() const { return 0; }
   virtual Result<void> Reserve(std::size_t bytes) = 0;
   // Returns the bytes released.
   virtual Result<std::size_t> Trim(std::size_t bytes_to_keep, bool may_wait) = 0;

@@ -199,6 +199,7 @@ DeviceStreams::Shared DeviceStreams::AddBare(const BareKey& key, Type type,
   const auto stream = std::make_shared<StreamState>(
       type, *this,
       std::make_shared<EagerTimeline>(backend_, std::move(fences), type == Type::kBare));
+  if (std::get<KeyType>(key) == KeyType::kDefault) stream->stand_in = whole_device_;
   const Lock lock(mutex_);
   Sweep();
   return bare_.try_emplace(key, stream).first->second;

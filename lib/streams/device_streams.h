@@ -13,6 +13,7 @@
 #include "absl/hash/hash.h"
 #include "lib/base/detours.h"
 #include "lib/base/mutex.h"
+#include "lib/base/range.h"
 #include "lib/base/weak_list.h"
 #include "lib/streams/capture_followers.h"
 #include "lib/streams/stream_state.h"
@@ -53,11 +54,15 @@ class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
   Result<ResolvedStream> Resolve(StreamState& stream, NativeStream handle, bool is_borrowed);
 
   Point WholeDevice() const { return Now(whole_device_); }
-  // Appends the points that cover all work queued so far, known to usmm or not. Work that the
-  // calling thread is itself running is left out, since it is the caller.
-  Result<void> MarkAllWork(Points& points);
+  // Appends the points that cover all work queued so far, known to usmm or not. If the calling
+  // thread is freeing a block from inside a stream's work, that is the caller and is left out.
+  Result<void> MarkAllWork(Address freed, Points& points);
   // The same for every device.
-  Result<void> MarkAllWorkEverywhere(Points& points);
+  Result<void> MarkAllWorkEverywhere(Address freed, Points& points);
+  // Tells of a block that is usable anywhere. It never throws.
+  void NotePlainBlock(Address block) const {
+    if (const std::uint64_t work = CurrentWork()) NoteTemporary(work, block);
+  }
   // Whether the calling thread is running a stream's work, which a wait could be waiting for.
   static bool InsideWork();
 
@@ -68,6 +73,9 @@ class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
   // Whether freeing plain memory of this kind, for which the driver waits for the device, would
   // return at once and break no known capture. Gives the work until the deadline to finish.
   Result<bool> AwaitIdle(Kind kind, Clock::time_point deadline);
+
+  // Whether a wait for this device leaves no other that freeing memory of this kind would wait for.
+  bool IsAloneFor(Kind kind) const;
 
   Backend& backend() const { return *backend_; }
   const std::shared_ptr<Backend>& shared_backend() const { return backend_; }
@@ -116,7 +124,11 @@ class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
 
   bool waits_break_all_captures() const;
   Result<bool> AnyOwnCapturing();
-  Result<void> MarkDriverWork(Points& points);
+  std::uint64_t CurrentWork() const {
+    return device_fences_ != nullptr ? device_fences_->CurrentWork() : 0;
+  }
+  static void NoteTemporary(std::uint64_t work, Address block);
+  Result<void> MarkDriverWork(Address freed, Points& points);
   void MarkUnscheduledWork(Points& points);
   void MarkKnownWork(Points& points);
 

@@ -2,13 +2,35 @@
 // that those would break. A device that is open several times counts as one.
 
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 #include "lib/base/detours.h"
+#include "lib/base/host_heap.h"
 #include "lib/base/try.h"
 #include "lib/streams/device_streams.h"
 
 namespace usmm::internal {
+namespace {
+
+// The blocks that this thread's piece of work has allocated. It has queued nothing on its own
+// stream since, so no work there knows of them.
+struct Temporaries {
+  std::uint64_t work = 0;
+  std::unordered_set<Address> blocks;
+};
+
+Temporaries& TemporariesOf(std::uint64_t work) {
+  thread_local Temporaries temporaries;
+  if (temporaries.work != work) temporaries = {work, {}};
+  return temporaries;
+}
+
+}  // namespace
+
+void DeviceStreams::NoteTemporary(std::uint64_t work, Address block) {
+  IfHeapAllows([&] { TemporariesOf(work).blocks.insert(block); });
+}
 
 DeviceStreams::Devices DeviceStreams::Matching(const DeviceKey& key, bool whole_family) {
   Devices matching;
@@ -46,13 +68,12 @@ Result<bool> DeviceStreams::AnyOwnCapturing() {
 
 bool DeviceStreams::InsideWork() {
   const Devices devices = All().Living();
-  return std::any_of(devices.begin(), devices.end(), [](const auto& device) {
-    return device->device_fences_ != nullptr && device->device_fences_->InsideWork();
-  });
+  return std::any_of(devices.begin(), devices.end(),
+                     [](const auto& device) { return device->CurrentWork() != 0; });
 }
 
-Result<void> DeviceStreams::MarkAllWork(Points& points) {
-  USMM_TRY(MarkDriverWork(points));
+Result<void> DeviceStreams::MarkAllWork(Address freed, Points& points) {
+  USMM_TRY(MarkDriverWork(freed, points));
   if (!any_unscheduled_) return {};
   for (const auto& device : Matching(key_, /*whole_family=*/false)) {
     device->MarkUnscheduledWork(points);
@@ -60,11 +81,11 @@ Result<void> DeviceStreams::MarkAllWork(Points& points) {
   return {};
 }
 
-Result<void> DeviceStreams::MarkAllWorkEverywhere(Points& points) {
-  if (All().size_bound() == 1) return MarkAllWork(points);
+Result<void> DeviceStreams::MarkAllWorkEverywhere(Address freed, Points& points) {
+  if (All().size_bound() == 1) return MarkAllWork(freed, points);
   for (const std::shared_ptr<DeviceStreams>& device : All().Living()) {
     if (IsGone(device->backend())) continue;
-    USMM_TRY(device->MarkDriverWork(points));
+    USMM_TRY(device->MarkDriverWork(freed, points));
     if (any_unscheduled_) device->MarkUnscheduledWork(points);
   }
   return {};
@@ -72,16 +93,19 @@ Result<void> DeviceStreams::MarkAllWorkEverywhere(Points& points) {
 
 // The device's own timeline is fenced later and by anyone, so it would count the caller's piece of
 // work too, and a long one would never see its own frees again.
-Result<void> DeviceStreams::MarkDriverWork(Points& points) {
-  if (device_fences_ == nullptr || !device_fences_->InsideWork()) {
+Result<void> DeviceStreams::MarkDriverWork(Address freed, Points& points) {
+  using Scope = DeviceFences::Scope;
+  const std::uint64_t work = freed != 0 ? CurrentWork() : 0;
+  if (work == 0) {
     points.push_back(WholeDevice());
     return {};
   }
-  const BareKey key = {KeyType::kInsideWork, ThreadSerial(), 0};
+  const Scope scope =
+      TemporariesOf(work).blocks.contains(freed) ? Scope::kOtherStreams : Scope::kOtherWork;
+  const BareKey key = {KeyType::kInsideWork, ThreadSerial(), static_cast<std::uint64_t>(scope)};
   Shared others = FindBare(key);
   if (others == nullptr) {
-    others = AddBare(key, StreamState::Type::kAnonymous,
-                     WholeDeviceFences(*backend_, DeviceFences::Scope::kOtherWork));
+    others = AddBare(key, StreamState::Type::kAnonymous, WholeDeviceFences(*backend_, scope));
   }
   USMM_TRY(static_cast<EagerTimeline&>(*others->timeline).Touch(nullptr));
   points.push_back(Now(others->timeline));
@@ -122,6 +146,13 @@ Result<void> DeviceStreams::Synchronize() {
   USMM_TRY(whole_device_->Synchronize());
   for (const auto& [stream, tick] : covered) stream->lazy_timeline().EndWait(tick);
   return {};
+}
+
+bool DeviceStreams::IsAloneFor(Kind kind) const {
+  if (kind == Kind::kDevice) return true;
+  const Devices family = Matching(key_, /*whole_family=*/true);
+  return std::all_of(family.begin(), family.end(),
+                     [&](const auto& other) { return IsSameDevice(*other); });
 }
 
 Result<bool> DeviceStreams::AwaitKnownWork(Clock::time_point deadline) {

@@ -23,7 +23,8 @@ class Driver final : public Fences {
   }
 
   Timeline::Source source() const override {
-    return scope_ ? Timeline::Source::kDevice : Timeline::Source::kStream;
+    return scope_ == DeviceFences::Scope::kAllWork ? Timeline::Source::kDevice
+                                                   : Timeline::Source::kStream;
   }
 
   Result<bool> WouldBeCaptured(NativeStream stream) override {

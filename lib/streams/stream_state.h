@@ -47,6 +47,9 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   // Whether its handle may be dead without usmm having been told.
   bool is_bare() const { return type == Type::kBare || type == Type::kAnonymous; }
 
+  // The end of its work so far, for a call that was made on another stream.
+  Point WorkSoFar() const { return Now(stand_in != nullptr ? stand_in : timeline); }
+
   // For kNative and kCallbacks.
   LazyTimeline& lazy_timeline() const { return static_cast<LazyTimeline&>(*timeline); }
 
@@ -67,6 +70,9 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   DeviceStreams& device;       // Valid while a caller holds the stream.
   const std::shared_ptr<Timeline> timeline;
 
+  // For a green context's default stream, which a call from elsewhere can neither name nor fence:
+  // the device's timeline. Else null.
+  std::shared_ptr<Timeline> stand_in;
   // For kCapture, a number that all streams of the capture share. Else 0.
   std::uint64_t capture = 0;
 

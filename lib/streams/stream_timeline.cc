@@ -4,7 +4,7 @@
 #include "lib/base/detours.h"
 #include "lib/base/host_heap.h"
 #include "lib/base/try.h"
-#include "lib/streams/waiting_thread.h"
+#include "lib/streams/thread_fences.h"
 
 namespace usmm::internal {
 namespace {
@@ -27,7 +27,11 @@ FencedTimeline::~FencedTimeline() {
 }
 
 Result<void> FencedTimeline::Poll(Tick tick) {
-  if (IsGone(*backend_)) return {};
+  if (IsGone(*backend_)) {
+    // The parent's work does not touch a child's copy of the memory.
+    if (IsSet(Detour::kForked)) MarkPassed(kForever);
+    return {};
+  }
   const Lock lock(mutex_);
   if (milestones_.size() >= kMostMilestones) USMM_TRY(UnlessReset(Retire()));
   const bool wanted = milestones_.size() < kMostMilestones && !Passed(tick);
@@ -175,7 +179,7 @@ DeviceTimeline::DeviceTimeline(const std::shared_ptr<Backend>& backend,
     : FencedTimeline(backend,
                      backend->device_fences() != nullptr
                          ? WholeDeviceFences(*backend, DeviceFences::Scope::kAllWork)
-                         : WaitingThreadFences(backend),
+                         : ThreadFences(backend),
                      1),
       any_capturing_(std::move(any_capturing)) {}
 
@@ -201,10 +205,11 @@ Result<void> DeviceTimeline::Record(Tick tick) {
   return {};
 }
 
-bool DeviceTimeline::WillPass(Tick tick) {
-  if (IsGone(*backend_)) return Passed(tick);
-  const Lock lock(mutex_);
-  return IsCovered(tick);
+bool DeviceTimeline::CanPass(Tick tick) {
+  if (IsGone(*backend_)) return IsSet(Detour::kForked);
+  if (const Lock lock(mutex_); IsCovered(tick)) return true;
+  const Result<bool> capturing = any_capturing_();
+  return !capturing || !*capturing;
 }
 
 Result<void> DeviceTimeline::Synchronize() {

@@ -121,7 +121,7 @@ class DeviceTimeline final : public FencedTimeline {
                  std::function<Result<bool>()> any_capturing);
 
   Result<void> RequestFence(Tick tick) override;
-  bool WillPass(Tick tick) override;
+  bool CanPass(Tick tick) override;
 
   Result<void> Synchronize();
 

@@ -51,8 +51,8 @@ class Timeline : public Interface {
   // A fence over a whole device breaks any capture that usmm does not know of. So Poll records
   // none, and only callers who need the memory ask for one here.
   virtual Result<void> RequestFence(Tick /*tick*/) { return {}; }
-  // Whether `tick` will pass with no further RequestFence.
-  virtual bool WillPass(Tick /*tick*/) { return true; }
+  // False while a capture keeps `tick` from being given that fence.
+  virtual bool CanPass(Tick /*tick*/) { return true; }
   // Even with no work before it, a driver's fence takes a moment to finish. Until this time, an
   // unfinished fence is no sign that the device is busy.
   virtual Clock::time_point fence_due() const { return {}; }

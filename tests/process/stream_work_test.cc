@@ -57,6 +57,39 @@ TEST_P(InsideWork, OneLongPieceReusesItsOwnTemporaries) {
   }
 }
 
+TEST_P(InsideWork, TemporariesAreReusedWithMoreWorkQueuedBehind) {
+  for (const Pool& pool : {NewPool(), NewPool(4 * kMiB)}) {
+    std::promise<void> queued;
+    stream_.Enqueue([&] { queued.get_future().wait(); }).value();
+    for (int i = 0; i < 100; ++i) stream_.Enqueue([&] { UseTemporary(pool); }).value();
+    queued.set_value();
+    stream_.Synchronize().value();
+    EXPECT_LE(pool.stats().peak_reserved_bytes, 4 * kMiB);
+  }
+}
+
+TEST_P(InsideWork, ATemporaryLastsForTheWorkThatItsPieceQueues) {
+  const Pool pool = NewPool();
+  const auto work = [&] {
+    void* block = *pool.Allocate(kMiB);
+    stream_.Enqueue([] {}).value();
+    EXPECT_TRUE(Free(block));
+    EXPECT_EQ(pool.stats().pending_bytes, kMiB);
+  };
+  stream_.Enqueue(work).value();
+  stream_.Synchronize().value();
+}
+
+TEST_P(InsideWork, ItsFreesDoNotStarveThoseOfOtherThreads) {
+  const Pool pool = NewPool();
+  for (int i = 0; i < 200; ++i) {
+    UseTemporary(pool);
+    stream_.Enqueue([&] { EXPECT_TRUE(Free(*pool.Allocate(32 * kMiB))); }).value();
+    stream_.Synchronize().value();
+  }
+  EXPECT_LE(pool.stats().pending_bytes, 32 * kMiB);
+}
+
 TEST_P(InsideWork, AFreeStillCoversOtherStreamsAndLaterWork) {
   const Pool pool = NewPool();
   for (const Stream& user : {*device_.CreateStream(), stream_}) {

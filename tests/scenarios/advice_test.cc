@@ -50,14 +50,19 @@ TEST_P(Advised, NeighboursOnTheSamePageGetNone) {
   for (void* each : {before, block, after}) FreeIdle(each).value();
 }
 
-TEST_P(Advised, ABlockWhoseAdviceCannotBeClearedStaysLive) {
+TEST_P(Advised, ABlockWhoseAdviceCannotBeClearedIsFreedButKeptBack) {
   const Pool pool = NewPool();
   void* block = *pool.Allocate(kMiB);
   Advise(block, kMiB, Advice::kSetReadMostly).value();
-  sim::Fail(sim::Call::kHint);
-  EXPECT_EQ(FreeIdle(block).code(), ErrorCode::kDriver);
-  EXPECT_EQ(pool.stats().live_bytes, kMiB);
-  FreeIdle(block).value();
+  sim::Fail(sim::Call::kHint, {.times = UINT64_MAX});
+  EXPECT_TRUE(FreeIdle(block));
+  EXPECT_EQ(pool.stats().live_bytes, 0);
+  void* next = *pool.Allocate(kMiB);
+  EXPECT_EQ(sim::AdviceAt(next), sim::Advice());
+  FreeIdle(next).value();
+  sim::StopFailing();
+  pool.Trim().value();
+  EXPECT_EQ(pool.stats().reserved_bytes, 0);
 }
 
 }  // namespace

@@ -86,6 +86,24 @@ TEST_P(ForeignContexts, HandleZeroIsRefused) {
   EXPECT_EQ(pool.AllocateAsync(kBytes, device().Borrow(nullptr)).code(), ErrorCode::kWrongDevice);
 }
 
+TEST_P(GreenContexts, AFreeFromElsewhereCoversTheDefaultStreamThatAllocated) {
+  const Pool pool = NewPool();
+  const Stream other = NewStream();
+  sim::Handle primary = sim::CurrentContext();
+  sim::Handle green = sim::CreateGreenContext(0);
+  for (const Stream& freeing : {device().default_stream(), other, other}) {
+    sim::SetCurrentContext(green);
+    void* block = *pool.AllocateAsync(kBytes, device().default_stream());
+    const sim::Gate stall = sim::Stall(nullptr);
+    sim::Write(nullptr, block, kBytes);
+    sim::SetCurrentContext(primary);
+    FreeAsync(block, freeing).value();
+    pool.Trim().value();
+    EXPECT_GE(pool.stats().pending_bytes, kBytes);
+  }
+  sim::DestroyContext(green);
+}
+
 TEST_P(Resets, OldObjectsGoQuietlyAndANewDeviceWorks) {
   const Pool pool = NewPool();
   const Stream stream = NewStream();

@@ -3,6 +3,9 @@
 
 #include <chrono>
 #include <optional>
+#include <thread>
+#include <utility>
+#include <vector>
 
 #include "tests/scenarios/scenario.h"
 
@@ -10,6 +13,8 @@ namespace usmm::scenarios {
 namespace {
 
 SCENARIO_SUITE(Waits, true);
+SCENARIO_SUITE(PlainMemoryWaits, !v.pages() && !v.vendor_pool());
+SCENARIO_SUITE(CallersContext, sim::LoadedDriver().cuda());
 SCENARIO_SUITE(ArenaWaits, v.arena());
 SCENARIO_SUITE(BareCaptures, v.arena() && sim::LoadedDriver().AtLeast(1001, 0));
 
@@ -50,6 +55,86 @@ TEST_P(Waits, IdleMemoryStaysWhileGivingItBackWouldBlock) {
   sim::DestroyStream(unseen);
   device().Synchronize().value();
   EXPECT_EQ(HeldBytes(), 0);
+}
+
+TEST_P(PlainMemoryWaits, WorkQueuedJustBeforeTheDriversFreeHoldsNoOneUp) {
+  const Pool pool = NewPool();
+  NativeStream unseen = sim::CreateStream();
+  FreeIdle(*pool.Allocate(40 * kMiB)).value();
+  sim::Gate at_free = sim::Block(sim::Call::kFree);
+  std::thread trimmer([&] { EXPECT_TRUE(pool.Trim()); });
+  at_free.AwaitArrival();
+  sim::Gate stall = sim::Stall(unseen);
+  at_free.Open();
+  trimmer.join();
+  EXPECT_TRUE(pool.Trim());
+  FreeIdle(*pool.Allocate(80 * kMiB)).value();
+  EXPECT_EQ(pool.stats().reserved_bytes, HeldBytes());
+
+  stall.Open();
+  sim::DestroyStream(unseen);
+  device().Synchronize().value();
+  pool.Trim().value();
+  EXPECT_EQ(pool.stats().reserved_bytes, 0);
+}
+
+TEST_P(Waits, PlainFreesOfEverySizeComeBackThoughWorkIsAlwaysRunningAtTheFree) {
+  if (variant().arena() && !variant().pages()) GTEST_SKIP() << "outgrown slabs stay until a trim";
+  const Pool pool = NewPool();
+  NativeStream unseen = sim::CreateStream();
+  for (std::size_t mebibytes = 8; mebibytes < 100; ++mebibytes) {
+    void* block = *pool.Allocate(mebibytes * kMiB);
+    sim::Gate stall = sim::Stall(unseen);
+    Free(block).value();
+    stall.Open();
+    sim::Synchronize(unseen);
+  }
+  // The blocks add up to 4,922 MiB.
+  if (!variant().vendor_pool()) {
+    EXPECT_LE(pool.stats().peak_reserved_bytes, 400 * kMiB);
+  }
+  EXPECT_LE(pool.stats().pending_bytes, 200 * kMiB);
+  sim::DestroyStream(unseen);
+}
+
+TEST_P(ArenaWaits, BatchesThatMissedTheirFenceAreNoReasonToGrow) {
+  const Pool pool = NewPool();
+  NativeStream unseen = sim::CreateStream();
+  std::vector<void*> blocks(100);
+  for (int round = 0; round < 2; ++round) {
+    for (void*& block : blocks) block = *pool.Allocate(16 * kMiB);
+    sim::Gate stall = sim::Stall(unseen);
+    for (void* block : blocks) Free(block).value();
+    stall.Open();
+    sim::SynchronizeContext();
+  }
+  EXPECT_LE(pool.stats().peak_reserved_bytes, 2000 * kMiB);
+  sim::DestroyStream(unseen);
+}
+
+TEST_P(CallersContext, IsLeftAloneOnceTheDeviceAndItsBlocksAreGone) {
+  sim::Handle primary = sim::CurrentContext();
+  options.context = sim::CreateContext(0);
+  sim::SetCurrentContext(options.context);
+  NativeStream unseen = sim::CreateStream();
+  sim::Gate stall = sim::Stall(unseen);
+  std::thread opener;
+  {
+    const Device own = OpenDevice(0);
+    void* block = *TryNewPool({}, own)->Allocate(16 * kMiB);
+    sim::Write(unseen, block, kMiB);
+    Free(block).value();
+    opener = std::thread([&] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+      stall.Open();
+    });
+  }
+  opener.join();
+  EXPECT_EQ(HeldBytes(), 0);
+  sim::DestroyStream(unseen);
+  sim::SetCurrentContext(primary);
+  sim::DestroyContext(std::exchange(options.context, nullptr));
+  device().Synchronize().value();
 }
 
 TEST_P(Waits, AContextWideFenceReplacesTheWaitForTheDevice) {

@@ -48,10 +48,10 @@ TEST_F(CpuDeviceFence, CoversADestroyedStreamAndNoLaterWork) {
 
 TEST_F(CpuDeviceFence, LeavesOutOnlyTheCallersOwnPieceOfWork) {
   scheduler_.SynchronizeAll().value();
-  EXPECT_FALSE(scheduler_.InsideWork());
+  EXPECT_EQ(scheduler_.CurrentWork(), 0);
   const auto record = [&](Scope scope) { return scheduler_.Record(fence_, scope) && Finished(); };
   const auto work = [&] {
-    EXPECT_TRUE(scheduler_.InsideWork());
+    EXPECT_NE(scheduler_.CurrentWork(), 0);
     EXPECT_FALSE(record(Scope::kAllWork));
     EXPECT_TRUE(record(Scope::kOtherWork));
     scheduler_.Enqueue(stream_, [] {}).value();

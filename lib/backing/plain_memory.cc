@@ -1,0 +1,66 @@
+#include "lib/backing/plain_memory.h"
+
+#include <chrono>
+
+#include "lib/base/try.h"
+
+namespace usmm::internal {
+
+PlainMemory::PlainMemory(Backend& backend, Kind kind, bool shareable)
+    : backend_(backend),
+      sharing_(shareable ? backend.sharing(kind) : nullptr),
+      kind_(kind),
+      free_waits_(backend.free_waits()),
+      mutex_(backend.survives_fork_and_exit()) {}
+
+Result<void*> PlainMemory::Allocate(std::size_t bytes) const {
+  return sharing_ != nullptr ? sharing_->Allocate(bytes) : backend_.Allocate(kind_, bytes);
+}
+
+Result<void> PlainMemory::CallDriver(Range allocation) const {
+  void* base = ToPointer(allocation.begin);
+  return sharing_ != nullptr ? sharing_->Free(base, allocation.size())
+                             : backend_.Free(kind_, base, allocation.size());
+}
+
+Result<bool> PlainMemory::Free(Range allocation) {
+  if (!free_waits_) {
+    USMM_TRY(CallDriver(allocation));
+    return true;
+  }
+  const Lock lock(mutex_);
+  if (!leaving_.empty()) return false;
+  USMM_TRY(FreeOnThread(allocation));
+  if (thread_.busy()) {
+    leaving_ = allocation;
+    leaving_bytes_ = allocation.size();
+    return true;
+  }
+  USMM_TRY(thread_.outcome());
+  return true;
+}
+
+Result<void> PlainMemory::FinishLeaving() {
+  if (leaving_bytes_ == 0) return {};
+  const Lock lock(mutex_);
+  if (leaving_.empty()) return {};
+  thread_.AwaitEndOrBlock();
+  if (!thread_.busy() && !thread_.outcome()) USMM_TRY(FreeOnThread(leaving_));
+  if (thread_.busy()) return {};
+  USMM_TRY(thread_.outcome());
+  leaving_ = {};
+  leaving_bytes_ = 0;
+  return {};
+}
+
+// Far longer than the driver's own work takes, most of which is the unpinning of host memory.
+Result<void> PlainMemory::FreeOnThread(Range allocation) {
+  constexpr std::chrono::milliseconds kPatience(100);
+  constexpr std::size_t kHostBytesPerMillisecond = 2 * kMiB;
+  const std::size_t host_bytes = kind_ == Kind::kDevice ? 0 : allocation.size();
+  USMM_TRY(thread_.Start(backend_, [this, allocation] { return CallDriver(allocation); }));
+  thread_.AwaitEnd(kPatience + std::chrono::milliseconds(host_bytes / kHostBytesPerMillisecond));
+  return {};
+}
+
+}  // namespace usmm::internal
