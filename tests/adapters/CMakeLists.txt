@@ -13,7 +13,8 @@ endif()
 if(USMM_HAS_CUDA AND USMM_SHARED)
   add_executable(usmm_torch_hook_test torch_hook_test.cc)
   target_compile_options(usmm_torch_hook_test PRIVATE -O0)
-  target_link_libraries(usmm_torch_hook_test PRIVATE usmm_torch usmm_sim GTest::gmock GTest::gtest_main)
+  target_link_libraries(usmm_torch_hook_test PRIVATE
+    usmm_torch usmm_failing_heap GTest::gmock GTest::gtest_main)
   usmm_add_sim_test(torch_hook DRIVERS cuda-11.2 cuda-13.0 COMMAND usmm_torch_hook_test)
 endif()
 

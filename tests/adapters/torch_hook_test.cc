@@ -19,7 +19,7 @@
 #include "python/src/block_map.h"
 #include "python/src/framework_pool.h"
 #include "python/src/graph_pools.h"
-#include "tests/heap/failing_heap.cc"
+#include "tests/heap/failing_heap.h"
 #include "tests/sim/sim.h"
 #include "usmm/adapter.h"
 #include "usmm/usmm.h"

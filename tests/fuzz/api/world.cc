@@ -30,7 +30,8 @@ Plan MakePlan(Random& random, const Switches& switches) {
   plan.device_waits = plan.threads == 1 || !plan.captures;
   plan.largest_size_log2 = random.OneOf({12, 18, 22, 24, 26});
   plan.blocks_per_thread = random.OneOf({4, 32, 200});
-  plan.heap_failures = random.OneIn(4) && switches.heap_failures;
+  // A free that meets a failing heap is finished by a fence over the device.
+  plan.heap_failures = random.OneIn(4) && switches.heap_failures && plan.device_waits;
   plan.stalls = random.OneIn(4) && switches.stalls;
   plan.kernel_fault = random.OneIn(8) && plan.threads == 1 && switches.kernel_faults;
   plan.leaks |= plan.kernel_fault;
