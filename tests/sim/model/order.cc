@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
+
 namespace sim::model {
 namespace {
 
@@ -48,10 +50,21 @@ void Clock::Observe() const {
   }
 }
 
+// Waits form a graph with many paths to a stall. One walk asks each stalled timeline only once.
 bool Timeline::RunTo(std::uint64_t step) {
+  static std::uint64_t walks = 0;
+  thread_local std::uint64_t walk = 0;
+  const bool outermost = walk == 0;
+  if (outermost) walk = ++walks;
+  const absl::Cleanup end_walk = [&] {
+    if (outermost) walk = 0;
+  };
   while (!queue.empty() && queue.front().step <= step) {
     done = queue.front().step - 1;
-    if (!queue.front().work()) return false;
+    if (stalled_in_walk == walk || !queue.front().work()) {
+      stalled_in_walk = walk;
+      return false;
+    }
     queue.pop_front();
   }
   done = std::max(done, step);

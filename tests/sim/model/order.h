@@ -57,6 +57,7 @@ struct Timeline {
   std::uint64_t submitted = 0;
   std::uint64_t done = 0;
   std::uint64_t observed = 0;
+  std::uint64_t stalled_in_walk = 0;
   std::list<Queued> queue;  // Steps that do nothing have no entry.
 };
 
