@@ -22,24 +22,32 @@ class GpuCaptures final : public Captures {
   // For the backend's own use, on drivers without capture too.
   bool Interferes(NativeStream stream) { return supported() && MayBeCapturing(stream); }
 
+  // As MayBeCapturing, where a reset has been ruled out and the context exists.
+  bool AskIfCapturing(NativeStream stream) {
+    typename Api::CaptureStatus capture = Api::kNotCapturing;
+    const Reply<Api> asked = gpu_.AskOnStream(stream, [&] {
+      return Ask(gpu_.api, gpu_.api.is_capturing, gpu_.ToStream(stream), &capture);
+    });
+    return !asked || capture != Api::kNotCapturing;
+  }
+
   bool MayBeCapturing(NativeStream stream) override {
     if (gpu_.context.WasReset()) return false;
     if (RoleOf(stream) != StreamIdentity::Role::kOrdinary && gpu_.context.IsAbsent()) return false;
     return AskIfCapturing(stream);
   }
 
+  // The usual case is one driver call, and is kept apart so that it needs next to no stack frame.
   bool MayBeDiverted(NativeStream stream) override {
-    auto& context = gpu_.context;
-    const StreamIdentity::Role role = RoleOf(stream);
-    if (role == StreamIdentity::Role::kOrdinary) [[likely]] {
-      const bool reset = Api::kHitChecksReset ? context.WasReset() : context.saw_reset();
-      return reset || AskIfCapturing(stream);
+    if (Api::kStreamsCarryContext && !Api::kHitChecksReset &&
+        RoleOf(stream) == StreamIdentity::Role::kOrdinary && !gpu_.context.saw_reset()) [[likely]] {
+      typename Api::CaptureStatus capture = Api::kNotCapturing;
+      const auto handle = static_cast<typename Api::Stream>(stream);
+      if (Invoke(gpu_.api, gpu_.api.is_capturing, handle, &capture) == Api::kSuccess) [[likely]] {
+        return capture != Api::kNotCapturing;
+      }
     }
-    if (context.MayDivert(stream)) return true;
-    // The legacy stream is never captured. While a blocking stream is, work on it fails, but goes
-    // nowhere else.
-    return role == StreamIdentity::Role::kPerThread && !context.IsAbsent() &&
-           AskIfCapturing(stream);
+    return AskIfDiverted(stream);
   }
 
   bool waits_break_all_captures() const override { return Api::kWaitsBreakAllCaptures; }
@@ -81,12 +89,18 @@ class GpuCaptures final : public Captures {
     typename Api::Graph graph = nullptr;
   };
 
-  bool AskIfCapturing(NativeStream stream) {
-    typename Api::CaptureStatus capture = Api::kNotCapturing;
-    const Reply<Api> asked = gpu_.AskOnStream(stream, [&] {
-      return Ask(gpu_.api, gpu_.api.is_capturing, gpu_.ToStream(stream), &capture);
-    });
-    return !asked || capture != Api::kNotCapturing;
+  [[gnu::noinline]] bool AskIfDiverted(NativeStream stream) {
+    auto& context = gpu_.context;
+    const StreamIdentity::Role role = RoleOf(stream);
+    if (role == StreamIdentity::Role::kOrdinary) {
+      const bool reset = Api::kHitChecksReset ? context.WasReset() : context.saw_reset();
+      return reset || AskIfCapturing(stream);
+    }
+    if (context.MayDivert(stream)) return true;
+    // The legacy stream is never captured. While a blocking stream is, work on it fails, but goes
+    // nowhere else.
+    return role == StreamIdentity::Role::kPerThread && !context.IsAbsent() &&
+           AskIfCapturing(stream);
   }
 
   Result<Capture> Describe(NativeStream stream) {

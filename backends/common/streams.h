@@ -32,9 +32,9 @@ class GpuStreams : public Streams {
   Result<StreamIdentity> Identify(NativeStream stream) override {
     const Api& api = gpu_.api;
     StreamIdentity identity{RoleOf(stream), std::nullopt};
-    if (identity.role == StreamIdentity::Role::kOrdinary) {
-      USMM_TRY(gpu_.CheckNotReset());
-    } else if (gpu_.context.MayDivert(stream)) {
+    const bool is_ordinary = identity.role == StreamIdentity::Role::kOrdinary;
+    // The front end has just looked for a reset.
+    if (is_ordinary ? gpu_.context.saw_reset() : gpu_.context.MayDivert(stream)) {
       USMM_TRY(gpu_.CheckNotReset());
       USMM_ASSIGN(identity.subcontext, gpu_.context.SubcontextOf(stream));
     }
@@ -46,7 +46,8 @@ class GpuStreams : public Streams {
         is_own_default ? default_id_.load(std::memory_order_relaxed) : kUnknownId;
     if (id == kUnknownId) {
       // Asking a capturing stream for its number invalidates the capture, in any mode.
-      if (captures_.Interferes(stream)) return identity;
+      if (is_ordinary ? captures_.AskIfCapturing(stream) : captures_.Interferes(stream))
+        return identity;
       const auto ask = [&] { return Ask(api, api.stream_id, gpu_.ToStream(stream), &id); };
       USMM_TRY(ToResult(api, gpu_.AskOnStream(stream, ask)));
       if (is_own_default) default_id_.store(id, std::memory_order_relaxed);

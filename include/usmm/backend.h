@@ -62,7 +62,8 @@ class USMM_API Streams : public Interface {
   virtual Result<NativeStream> Create() = 0;
   // Returns at once. Queued work still runs, and fences already recorded still finish.
   virtual void Destroy(NativeStream stream) = 0;
-  // Called on every request that passes a bare handle, so it has to be quick.
+  // Called on every request that passes a bare handle, just after Backend::WasReset, so it has to
+  // be quick.
   virtual Result<StreamIdentity> Identify(NativeStream stream) = 0;
   // False if the stream is known to belong to another device.
   virtual Result<bool> Owns(NativeStream stream) = 0;

@@ -19,44 +19,49 @@ namespace {
 
 using ReleaseNeeds = Allocator::ReleaseNeeds;
 
-// Requests without a usable stream go to one of its own, which carries no other work. The vendor's
-// pool may still hold that stream up, by serving it a pending free of a busy one.
+// Requests without a usable stream go to a stream of its own, which carries no other work. The
+// vendor's pool may still hold that up, by serving it a pending free of a busy stream. Idle blocks
+// are freed on a second one, which therefore never waits.
 class Pooled final : public DriverSource {
  public:
-  Pooled(DeviceStreams& device, std::unique_ptr<DriverPool> pool, DeviceStreams::Handle service)
+  Pooled(DeviceStreams& device, std::unique_ptr<DriverPool> pool, DeviceStreams::Handle requests,
+         DeviceStreams::Handle frees)
       : device_(device),
         pool_(std::move(pool)),
+        frees_(std::move(frees)),
         mutex_(device.backend().survives_fork_and_exit()),
-        service_(std::move(service)) {
+        requests_(std::move(requests)) {
     refused_.reserve(kRoomForRefusals);
   }
 
   DriverPool* pool() const override { return pool_.get(); }
 
   Result<Range> Allocate(std::size_t bytes, WaitBudget& budget) override {
-    USMM_ASSIGN(const DeviceStreams::Handle service, FreshService());
-    USMM_ASSIGN(void* base, pool_->Allocate(bytes, service->native));
+    USMM_ASSIGN(const DeviceStreams::Handle stream, StreamForRequests());
+    USMM_ASSIGN(void* base, pool_->Allocate(bytes, stream->native));
     const Range allocation = {ToAddress(base), ToAddress(base) + bytes};
-    absl::Cleanup give_back = [&] { FreeOn(service, allocation); };
-    USMM_ASSIGN(const bool ready, Finish(*service, budget.Deadline()));
+    absl::Cleanup give_back = [&] { FreeOn(stream, allocation); };
+    USMM_ASSIGN(const bool ready,
+                AwaitAll({Now(stream->timeline)},
+                         std::max(budget.Deadline(), Clock::now() + kShortestWait)));
     if (!ready) {
+      held_up_ = true;
       return Error(ErrorCode::kOutOfMemory, "its pool has only memory that work is still using");
     }
     std::move(give_back).Cancel();
     return allocation;
   }
 
-  void Recycle(Range allocation) override { FreeOn(Service(), allocation); }
+  void Recycle(Range allocation) override { FreeOn(frees_, allocation); }
 
   Result<void> Trim(std::size_t bytes_to_keep, bool /*may_wait*/) override {
     for (const Lock lock(mutex_); !refused_.empty(); refused_.pop_back()) {
       const auto& [stream, allocation] = refused_.back();
       USMM_TRY(pool_->Free(ToPointer(allocation.begin), stream->native));
       kept_bytes_ -= allocation.size();
-      has_unseen_frees_ = true;
     }
-    // The driver trims only the frees that it has seen finish.
-    if (!held_up_ && has_unseen_frees_.exchange(false)) USMM_TRY(Finish(*Service(), kNoWait));
+    // The driver trims only the frees that it has seen finish, and a fence's query does not count.
+    USMM_TRY(device_.backend().streams().Synchronize(frees_->native));
     return pool_->Trim(bytes_to_keep);
   }
 
@@ -74,32 +79,21 @@ class Pooled final : public DriverSource {
   // Whatever the wait limit, the stream gets the time that the pool takes to map new memory.
   static constexpr std::chrono::milliseconds kShortestWait{20};
 
-  DeviceStreams::Handle Service() {
-    const Lock lock(mutex_);
-    return service_;
-  }
-
   // A stream that is held up would hold up every later request, so another takes its place.
-  Result<DeviceStreams::Handle> FreshService() {
-    if (!held_up_) return Service();
-    USMM_ASSIGN(DeviceStreams::Handle other, device_.Create());
+  Result<DeviceStreams::Handle> StreamForRequests() {
+    DeviceStreams::Handle other;
+    if (held_up_) {
+      USMM_ASSIGN(other, device_.Create());
+      held_up_ = false;
+    }
     const Lock lock(mutex_);
-    held_up_ = false;
-    service_.swap(other);
-    return service_;
-  }
-
-  Result<bool> Finish(StreamState& service, Clock::time_point deadline) {
-    Result<bool> finished =
-        AwaitAll({Now(service.timeline)}, std::max(deadline, Clock::now() + kShortestWait));
-    if (finished && !*finished) held_up_ = true;
-    return finished;
+    if (other != nullptr) requests_.swap(other);
+    return requests_;
   }
 
   void FreeOn(const DeviceStreams::Handle& stream, Range allocation) {
     bool freed = false;
     IfHeapAllows([&] { freed = pool_->Free(ToPointer(allocation.begin), stream->native).ok(); });
-    has_unseen_frees_ = true;
     if (freed) return;
     const Lock lock(mutex_);
     if (IfHeapAllows([&] { refused_.emplace_back(stream, allocation); })) {
@@ -109,11 +103,11 @@ class Pooled final : public DriverSource {
 
   DeviceStreams& device_;
   const std::unique_ptr<DriverPool> pool_;
+  const DeviceStreams::Handle frees_;
   std::atomic<bool> held_up_ = false;
-  std::atomic<bool> has_unseen_frees_ = false;
 
   Mutex mutex_;
-  DeviceStreams::Handle service_;
+  DeviceStreams::Handle requests_;
   // Frees that failed, to be tried again.
   std::vector<std::pair<DeviceStreams::Handle, Range>> refused_;
   Relaxed<std::size_t> kept_bytes_;
@@ -239,8 +233,9 @@ class Plain final : public DriverSource {
 
 Result<std::unique_ptr<DriverSource>> PooledSource(DeviceStreams& device,
                                                    std::unique_ptr<DriverPool> pool) {
-  USMM_ASSIGN(DeviceStreams::Handle service, device.Create());
-  return std::make_unique<Pooled>(device, std::move(pool), std::move(service));
+  USMM_ASSIGN(DeviceStreams::Handle requests, device.Create());
+  USMM_ASSIGN(DeviceStreams::Handle frees, device.Create());
+  return std::make_unique<Pooled>(device, std::move(pool), std::move(requests), std::move(frees));
 }
 
 std::unique_ptr<DriverSource> PlainSource(Backend& backend, Kind kind, bool shareable) {

@@ -123,6 +123,7 @@ StreamRef Device::Borrow(NativeStream stream) const {
 }
 
 Result<void> Device::Synchronize() const {
+  Process::Get().FinishParkedFrees();
   USMM_TRY(open_->state->streams().Synchronize());
   Process::Get().Upkeep(&open_->state->streams());
   return {};

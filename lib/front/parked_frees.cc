@@ -16,40 +16,56 @@ namespace {
 // each would need memory.
 constinit GraphTimeline::Count g_living_graphs = 0;
 
-// Counts the graph that the stream is recording, and says whether there is one. If the driver
-// cannot report its end, it is counted for good.
-bool CountGraph(const StreamState& stream, NativeStream handle) {
-  Backend& backend = stream.device.backend();
-  Captures* captures = backend.captures();
+constinit GraphTimeline::Count g_never_zero = 1;
+
+// Counts the graph that the stream is recording, and returns what its blocks wait for. Null if
+// there is none. If the driver will not report the graph's end, they wait for good.
+const GraphTimeline::Count* CountGraph(const StreamState& stream, NativeStream handle) {
+  constexpr int kTries = 3;
+  Captures* captures = stream.device.backend().captures();
   if (captures == nullptr || stream.type == StreamState::Type::kCallbacks ||
-      !stream.device.IsUsable() || !captures->MayBeCapturing(handle)) {
-    return false;
+      !stream.device.IsUsable()) {
+    return nullptr;
   }
-  bool capturing = true;
-  IfHeapAllows([&] {
-    const Result<std::optional<std::uint64_t>> id = captures->CaptureId(handle);
-    capturing = !id || id->has_value();
-  });
-  if (!capturing) return false;
-  ++g_living_graphs;
-  void (*const released)() = [] { --g_living_graphs; };
-  IfHeapAllows([&] { (void)captures->OnGraphReleased(handle, released); });
-  return true;
+  bool in_a_graph = false;
+  for (int tries = 0; tries < kTries; ++tries) {
+    if (!captures->MayBeCapturing(handle)) return nullptr;
+    bool in_no_graph = false;
+    bool counted = false;
+    ++g_living_graphs;
+    IfHeapAllows([&] {
+      const Result<std::optional<std::uint64_t>> id = captures->CaptureId(handle);
+      in_no_graph = id && !id->has_value();
+      in_a_graph |= id && id->has_value();
+      void (*const released)() = [] { --g_living_graphs; };
+      counted = in_a_graph && captures->OnGraphReleased(handle, released).ok();
+    });
+    if (counted) return &g_living_graphs;
+    --g_living_graphs;
+    if (in_no_graph) return nullptr;
+  }
+  // A context that answers nothing has met a fault, and will launch no graph.
+  return in_a_graph ? &g_never_zero : nullptr;
 }
 
 }  // namespace
 
 Result<void> ParkedFrees::Park(const Block& block, const StreamState* stream, NativeStream handle) {
-  bool in_capture = stream != nullptr && CountGraph(*stream, handle);
+  const GraphTimeline::Count* graphs = nullptr;
+  const auto add = [&](const GraphTimeline::Count* more) {
+    if (more != nullptr && graphs != &g_never_zero) graphs = more;
+  };
+  if (stream != nullptr) add(CountGraph(*stream, handle));
   if (block.notes != nullptr) {
     for (const std::shared_ptr<StreamState>& use : block.notes->uses) {
-      use->IfCapturing([&] { in_capture |= CountGraph(*use, use->native); });
+      use->IfCapturing([&] { add(CountGraph(*use, use->native)); });
     }
   }
   const Lock lock(mutex_);
   if (!allocator_.Park(block.range.begin)) return LostRace();
   any_ = true;
-  any_in_capture_ |= in_capture;
+  add(graphs_);
+  graphs_ = graphs;
   return {};
 }
 
@@ -62,7 +78,7 @@ std::size_t ParkedFrees::Finish() {
       bytes += block.range.size();
     }
     any_ = false;
-    any_in_capture_ = false;
+    graphs_ = nullptr;
   });
   return bytes;
 }
@@ -71,9 +87,8 @@ Result<void> ParkedFrees::FinishOne(const Block& block) {
   USMM_TRY(ClearAdvice(block));
   Disposal disposal;
   USMM_TRY(DecideWaits(block, FreeForm::kParked, nullptr, disposal));
-  if (any_in_capture_) {
-    const std::shared_ptr<const GraphTimeline::Count> count(std::shared_ptr<void>(),
-                                                            &g_living_graphs);
+  if (graphs_ != nullptr) {
+    const std::shared_ptr<const GraphTimeline::Count> count(std::shared_ptr<void>(), graphs_);
     disposal.after.push_back(Now(std::make_shared<GraphTimeline>(count)));
   }
   return allocator_.Free(block.range.begin, disposal);

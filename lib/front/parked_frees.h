@@ -33,7 +33,7 @@ class ParkedFrees {
   Allocator& allocator_;
   Mutex mutex_;
   Relaxed<bool> any_ = false;
-  bool any_in_capture_ = false;
+  const GraphTimeline::Count* graphs_ = nullptr;  // What the blocks also wait for, if anything.
 };
 
 }  // namespace usmm::internal

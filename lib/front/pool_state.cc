@@ -21,8 +21,9 @@ std::uint64_t SerialOf(const ResolvedStream* stream) {
   return stream != nullptr ? stream->state->serial : 0;
 }
 
-// Only a batch gives such a block its fence.
+// A batch gives such a block its fence. One from a capture waits for its graph in any case.
 bool WaitsForADevice(const Disposal& disposal) {
+  if (disposal.stream != nullptr && disposal.stream->state->capture != 0) return false;
   return std::any_of(disposal.after.begin(), disposal.after.end(), [](const Point& point) {
     return point.timeline->source() == Timeline::Source::kDevice;
   });

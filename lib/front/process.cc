@@ -73,6 +73,14 @@ void Process::RequestUpkeep() {
   upkeep_needed_ = true;
 }
 
+// Only upkeep would miss them: an open pool finishes its own when it needs the memory.
+void Process::FinishParkedFrees() {
+  if (!upkeep_needed_) return;
+  for (const std::shared_ptr<PoolState>& pool : Pools()) {
+    if (!pool->IsGone()) pool->FinishParkedFrees();
+  }
+}
+
 void Process::DropResetPools() {
   for (const std::shared_ptr<PoolState>& pool : Pools()) {
     Backend& backend = pool->device().backend();

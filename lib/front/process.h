@@ -37,6 +37,8 @@ class Process {
   // Applies release thresholds, and gives back the memory of closed pools. `idle` is a device that
   // has just been waited for. It neither blocks nor throws.
   void Upkeep(const DeviceStreams* idle = nullptr);
+  // Before a wait for a device, so that the wait covers them too.
+  void FinishParkedFrees();
   // Lets go of all that pools held on devices that have been reset, whose addresses the driver will
   // hand out again.
   void DropResetPools();

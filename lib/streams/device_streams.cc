@@ -150,7 +150,11 @@ Result<ResolvedStream> DeviceStreams::Resolve(StreamState& stream, NativeStream 
   if (!real.used) real.used = true;
   if (!real.is_bare()) resolved.named = &real;
 
-  if (captures_ == nullptr || real.type == Type::kCallbacks || !captures_->MayBeCapturing(handle)) {
+  if (captures_ == nullptr || real.type == Type::kCallbacks) return resolved;
+  // The hit's question is the quicker one, but leaves out captures that a default stream would
+  // break.
+  const bool is_default = &real == default_.get() || real.stand_in != nullptr;
+  if (!(is_default || captures_->MayBeDiverted(handle)) || !captures_->MayBeCapturing(handle)) {
     return resolved;
   }
   USMM_ASSIGN(const std::optional<std::uint64_t> id, captures_->CaptureId(handle));

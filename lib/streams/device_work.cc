@@ -137,14 +137,23 @@ Result<void> DeviceStreams::Synchronize() {
                  "waiting for the whole device would break the graph capture of a stream");
   }
   // The wait covers each stream too, which spares them a fence each.
-  std::vector<std::pair<Shared, Tick>> covered = {
-      {default_, default_->lazy_timeline().BeginWait()}};
-  for (const Shared& stream : OpenStreams()) {
-    if (stream->type != StreamState::Type::kNative) continue;
-    covered.emplace_back(stream, stream->lazy_timeline().BeginWait());
+  const Devices devices = Matching(key_, /*whole_family=*/false);
+  Points covered;
+  const auto cover = [&](const std::shared_ptr<Timeline>& timeline) {
+    covered.push_back({timeline, static_cast<FencedTimeline&>(*timeline).BeginWait()});
+  };
+  for (const std::shared_ptr<DeviceStreams>& device : devices) {
+    cover(device->whole_device_);
+    cover(device->default_->timeline);
+    for (const Shared& stream : device->OpenStreams()) {
+      if (stream->type == StreamState::Type::kNative) cover(stream->timeline);
+    }
   }
-  USMM_TRY(whole_device_->Synchronize());
-  for (const auto& [stream, tick] : covered) stream->lazy_timeline().EndWait(tick);
+  USMM_TRY(backend_->streams().SynchronizeAll());
+  for (const auto& [timeline, tick] : covered)
+    static_cast<FencedTimeline&>(*timeline).EndWait(tick);
+  for (const std::shared_ptr<DeviceStreams>& device : devices)
+    device->whole_device_->OnDeviceIdle();
   return {};
 }
 

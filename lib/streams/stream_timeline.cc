@@ -212,13 +212,9 @@ bool DeviceTimeline::CanPass(Tick tick) {
   return !capturing || !*capturing;
 }
 
-Result<void> DeviceTimeline::Synchronize() {
-  const Tick tick = BeginWait();
-  USMM_TRY(backend_->streams().SynchronizeAll());
-  EndWait(tick);
+void DeviceTimeline::OnDeviceIdle() {
   const Lock lock(mutex_);
   fences_->OnDeviceIdle();
-  return {};
 }
 
 }  // namespace usmm::internal

@@ -122,8 +122,8 @@ class DeviceTimeline final : public FencedTimeline {
 
   Result<void> RequestFence(Tick tick) override;
   bool CanPass(Tick tick) override;
-
-  Result<void> Synchronize();
+  // Tells that the device has just been waited for.
+  void OnDeviceIdle();
 
  private:
   Result<void> Cover(Tick) override { return {}; }

@@ -52,15 +52,20 @@ Result<bool> PollUntil(bool (*done)(const Points&), const Points& points,
                        Clock::time_point deadline) {
   constexpr std::chrono::microseconds kSpin(50);
   constexpr std::chrono::microseconds kLongestSleep(500);
+  // A new fence's moment is also measured in polls, which a preempted thread cannot miss.
+  constexpr int kPollsOfANewFence = 32;
   const Clock::time_point start = Clock::now();
   int failures = 0;
+  int polls = 0;
   for (Clock::time_point now = start; !done(points); now = Clock::now()) {
     const Result<void> polled = PollEach(points, /*request_fences=*/true);
     if (done(points)) break;
     failures = polled ? 0 : failures + 1;
     if (failures == kFailuresInARow) return polled.error();
-    if (failures == 0 && now >= deadline && now >= LatestFenceDue(points)) return false;
-    if (now - start < kSpin) {
+    const Clock::time_point due = LatestFenceDue(points);
+    const bool too_early = (++polls < kPollsOfANewFence && start < due) || now < due;
+    if (failures == 0 && now >= deadline && !too_early) return false;
+    if (too_early || now - start < kSpin) {
       std::this_thread::yield();
     } else {
       std::this_thread::sleep_for(std::min<Clock::duration>((now - start) / 8, kLongestSleep));

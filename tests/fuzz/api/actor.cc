@@ -175,6 +175,10 @@ void Actor::FreeAsync() {
   const int on = block.home >= 0 && !random_.OneIn(4) ? block.home : AnyQueue();
   const Queue& queue = queues_[on];
   if (!Usable(queue) || (!Reaches(queue, *block.account) && on != block.home)) return;
+  // The handle's work from before its capture can only be covered by a fence over the device.
+  const bool needs_device_fence =
+      queue.capturing && !queue.stream && !(block.in_graph && HomeIsCapturing(block));
+  if (needs_device_fence && !world_.plan().device_waits) return;
   if (on != block.home && block.home >= 0 && (!block.home_known || !queue.stream)) {
     // The caller has to order this free, and no wait may cross the edge of a capture.
     const Queue& home = queues_[block.home];

@@ -95,7 +95,10 @@ World::~World() {
     account->pool->Trim().value();
     const PoolStats stats = account->pool->stats();
     Check(stats.live_bytes == 0 && stats.live_blocks == 0, "a pool counts blocks that are gone");
-    Check(plan_.leaks || stats.reserved_bytes == 0, "an idle pool cannot be trimmed");
+    Check(plan_.leaks || stats.reserved_bytes == 0,
+          std::string("an idle pool cannot be trimmed: ") + ToString(account->pool->strategy()) +
+              ", " + FormatSize(stats.reserved_bytes) + " reserved, " +
+              FormatSize(stats.pending_bytes) + " pending");
   }
   for (int i = 0; plan_.peers && i < 2; ++i) devices_[i].DisablePeerAccess(devices_[1 - i]).value();
   accounts_.clear();
