@@ -20,7 +20,6 @@ constexpr std::chrono::milliseconds kIdleThreadLifetime(200);
 thread_local const void* t_serving = nullptr;
 // The ticket of that work.
 thread_local Scheduler::Ticket t_running = 0;
-thread_local std::uint64_t t_current_work = 0;
 
 Error WouldDeadlock() {
   return {ErrorCode::kInvalidArgument, "work on a stream cannot wait for that stream"};
@@ -46,13 +45,12 @@ void Scheduler::DropWorkAfterFork() {
   for (Queue* queue : served_) {
     new (&queue->wake) std::condition_variable;
     abandoned_.splice(abandoned_.end(), queue->work);
-    queue->finished = queue->submitted;
+    queue->finished = queue->submitted.load();
     queue->has_thread = false;
   }
   served_.clear();
   t_serving = nullptr;
   t_running = 0;
-  t_current_work = 0;
 }
 
 Result<std::shared_ptr<Scheduler::Queue>> Scheduler::Find(NativeStream stream) const {
@@ -101,7 +99,6 @@ Result<void> Scheduler::Submit(const std::shared_ptr<Queue>& queue, std::functio
   if (!queue->has_thread) USMM_TRY(StartThread(queue));
   queue->work.emplace_back().run.swap(work);
   queue->work.back().ticket = queue->submitted = ++last_ticket_;
-  if (queue.get() == t_serving) ++t_current_work;
   queue->wake.notify_one();
   return {};
 }
@@ -126,7 +123,6 @@ void Scheduler::Serve(const std::shared_ptr<Queue>& queue) {
   while (queue->wake.wait_for(lock, kIdleThreadLifetime, awake) && !queue->work.empty()) {
     std::function<void()> run = std::exchange(queue->work.front().run, nullptr);
     t_running = queue->work.front().ticket;
-    ++t_current_work;
     lock.unlock();
     std::exchange(run, nullptr)();
     if (t_serving == nullptr) return;  // The work forked, and this is the child.
@@ -176,7 +172,11 @@ Result<void> Scheduler::Record(NativeFence fence, Scope scope) {
   return {};
 }
 
-std::uint64_t Scheduler::CurrentWork() const { return t_current_work; }
+// Both tickets only rise, so their sum never repeats on this thread.
+std::uint64_t Scheduler::CurrentWork() const {
+  const auto* own = static_cast<const Queue*>(t_serving);
+  return own != nullptr ? t_running + own->submitted : 0;
+}
 
 Result<bool> Scheduler::QueryFence(NativeFence fence) {
   const Fence& point = *static_cast<Fence*>(fence);

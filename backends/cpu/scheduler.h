@@ -61,7 +61,7 @@ class Scheduler final : public Streams, public DeviceFences {
     std::uint64_t id = 0;
     std::list<Work> work;  // The first may be running.
     std::atomic<Ticket> finished = 0;
-    Ticket submitted = 0;
+    std::atomic<Ticket> submitted = 0;
     bool has_thread = false;
     bool destroyed = false;
     std::condition_variable wake;

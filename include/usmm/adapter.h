@@ -30,7 +30,8 @@ class USMM_API BadAlloc : public std::bad_alloc {
 };
 
 // Device::Open() and Device::Open("cuda:N"), kept open until the process ends so that their pools
-// keep their memory between one container and the next. They throw Exception if there is none.
+// keep their memory between one container and the next. After a reset they open the device again.
+// They throw Exception if there is none.
 USMM_API const Device& DefaultDevice();
 USMM_API const Device& CudaDevice(int ordinal);
 
@@ -62,7 +63,7 @@ class Source {
 
   // Containers free in destructors, so a refusal cannot be thrown. It leaves the pool intact.
   void Free(void* block) const noexcept {
-    static_cast<void>(stream_ ? FreeInDestructor(block, *stream_) : usmm::Free(block));
+    static_cast<void>(FreeInDestructor(block, SerialOf(pool_), stream_ ? &*stream_ : nullptr));
   }
 
   const Pool& pool() const { return pool_; }

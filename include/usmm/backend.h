@@ -103,7 +103,7 @@ class USMM_API DeviceFences : public Interface {
   // destroyed or that usmm never saw too. Never blocks, but breaks captures as SynchronizeAll does.
   virtual Result<void> Record(NativeFence fence, Scope scope) = 0;
   // 0 unless the calling thread is running work from Streams::Enqueue. Else a number that is new
-  // with each piece of work, and whenever the piece queues more on its own stream.
+  // with each piece of work, and whenever anyone queues more on that piece's stream.
   virtual std::uint64_t CurrentWork() const { return 0; }
 };
 

@@ -6,6 +6,7 @@
 #define USMM_BUFFER_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -26,13 +27,13 @@ class Buffer {
   // Usable anywhere at once, and freed with Free.
   static Result<Buffer> Create(const Pool& pool, std::size_t count) {
     if (count == 0) return Buffer();
-    return Own(pool.AllocateArray(count, sizeof(T), alignof(T)), count, std::nullopt);
+    return Own(pool, pool.AllocateArray(count, sizeof(T), alignof(T)), count, std::nullopt);
   }
 
   // Usable in the order of `stream`, and freed on it.
   static Result<Buffer> Create(const Pool& pool, std::size_t count, const Stream& stream) {
     if (count == 0) return Buffer();
-    return Own(pool.AllocateArrayAsync(count, sizeof(T), stream, alignof(T)), count, stream);
+    return Own(pool, pool.AllocateArrayAsync(count, sizeof(T), stream, alignof(T)), count, stream);
   }
 
   Buffer() = default;
@@ -52,7 +53,7 @@ class Buffer {
   Result<void> Reset() {
     T* block = Release();
     const std::optional<Stream> stream = std::exchange(stream_, std::nullopt);
-    return stream ? internal::FreeInDestructor(block, *stream) : Free(block);
+    return internal::FreeInDestructor(block, pool_serial_, stream ? &*stream : nullptr);
   }
 
   // Hands the block to the caller, who has to free it.
@@ -64,22 +65,25 @@ class Buffer {
   void swap(Buffer& other) noexcept {
     std::swap(data_, other.data_);
     std::swap(size_, other.size_);
+    std::swap(pool_serial_, other.pool_serial_);
     stream_.swap(other.stream_);
   }
 
  private:
-  static Result<Buffer> Own(const Result<void*>& block, std::size_t count,
+  static Result<Buffer> Own(const Pool& pool, const Result<void*>& block, std::size_t count,
                             const std::optional<Stream>& stream) {
     if (!block) return block.error();
     Buffer buffer;
     buffer.data_ = static_cast<T*>(*block);
     buffer.size_ = count;
+    buffer.pool_serial_ = internal::SerialOf(pool);
     buffer.stream_ = stream;
     return buffer;
   }
 
   T* data_ = nullptr;
   std::size_t size_ = 0;
+  std::uint64_t pool_serial_ = 0;
   std::optional<Stream> stream_;
 };
 

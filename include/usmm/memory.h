@@ -10,6 +10,7 @@
 #define USMM_MEMORY_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 
 #include "usmm/device.h"
@@ -37,8 +38,12 @@ USMM_API Result<void> FreeIdle(void* block);
 USMM_API Result<void> RecordUse(const void* address, StreamRef stream);
 
 namespace internal {
-// FreeAsync for a destructor, which may run after a reset of the device has destroyed the stream.
-USMM_API Result<void> FreeInDestructor(void* block, StreamRef stream);
+// A number for the pool that never repeats.
+USMM_API std::uint64_t SerialOf(const Pool& pool);
+// FreeAsync, or with no stream Free, for a destructor. That may run after a reset of the device has
+// destroyed the stream, and even after the block's address has gone to another pool.
+USMM_API Result<void> FreeInDestructor(void* block, std::uint64_t pool_serial,
+                                       const Stream* stream);
 }  // namespace internal
 
 struct PointerInfo {

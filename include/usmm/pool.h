@@ -124,6 +124,9 @@ class USMM_API Pool {
   // Gives idle memory back until at most `bytes_to_keep` are reserved, and returns how much went.
   // Memory that a stream may still use stays.
   Result<std::size_t> Trim(std::size_t bytes_to_keep = 0) const;
+  // The part of that which needs no wait and no fence over the device. It leaves a GPU's slabs and
+  // unfenced plain frees, and so suits a thread that cannot know when others capture.
+  Result<std::size_t> TrimInBackground(std::size_t bytes_to_keep = 0) const;
 
   // As the PoolOptions of the same name. A cap below what the pool cannot give back is refused.
   // A default pool's cap stays within USMM_MAX_SIZE, whatever is asked.
@@ -137,6 +140,7 @@ class USMM_API Pool {
 
   Kind kind() const;
   Strategy strategy() const;
+  bool guarded() const;
   const DeviceInfo& device_info() const;
   std::size_t max_alloc_size() const;
   std::size_t max_size() const;

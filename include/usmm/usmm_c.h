@@ -144,6 +144,8 @@ USMM_API usmm_result_t usmm_device_enable_peer_access(const usmm_device_t* devic
                                                       const usmm_device_t* owner);
 USMM_API usmm_result_t usmm_device_disable_peer_access(const usmm_device_t* device,
                                                        const usmm_device_t* owner);
+USMM_API usmm_result_t usmm_device_open_pools_to(const usmm_device_t* device,
+                                                 const usmm_device_t* reader);
 USMM_API usmm_result_t usmm_device_register_host_memory(const usmm_device_t* device, void* address,
                                                         size_t bytes);
 USMM_API usmm_result_t usmm_device_unregister_host_memory(const usmm_device_t* device,

@@ -132,6 +132,12 @@ usmm_result_t usmm_device_disable_peer_access(const usmm_device_t* device,
   return Run([&] { return device->value.DisablePeerAccess(owner->value); });
 }
 
+usmm_result_t usmm_device_open_pools_to(const usmm_device_t* device, const usmm_device_t* reader) {
+  USMM_NOT_NULL(device);
+  USMM_NOT_NULL(reader);
+  return Run([&] { return device->value.OpenPoolsTo(reader->value); });
+}
+
 usmm_result_t usmm_device_register_host_memory(const usmm_device_t* device, void* address,
                                                size_t bytes) {
   USMM_NOT_NULL(device);

@@ -7,6 +7,7 @@
 #include "lib/front/disposal.h"
 #include "lib/front/locate.h"
 #include "lib/front/pool_state.h"
+#include "lib/front/process.h"
 
 namespace usmm {
 namespace {
@@ -67,9 +68,17 @@ std::optional<PointerInfo> Describe(const Located& block) {
   return FreeQuickly(block, stream);
 }
 
-Result<void> internal::FreeInDestructor(void* block, StreamRef stream) {
-  return Access::Unwrap(stream).device.IsUsable() ? FreeAsync(block, stream)
-                                                  : FreeSlowly(block, stream);
+std::uint64_t internal::SerialOf(const Pool& pool) { return Access::Unwrap(pool).serial(); }
+
+Result<void> internal::FreeInDestructor(void* block, std::uint64_t pool_serial,
+                                        const Stream* stream) {
+  if (Process::any_reset()) [[unlikely]] {
+    const Located found = Locate(ToAddress(block));
+    if (found.pool == nullptr || found.pool->serial() != pool_serial) return {};
+  }
+  if (stream == nullptr) return Free(block);
+  return Access::Unwrap(*stream).device.IsUsable() ? FreeAsync(block, *stream)
+                                                   : FreeSlowly(block, *stream);
 }
 
 Result<void> Free(void* block) { return FreeChecked(block, FreeForm::kPlain, nullptr); }

@@ -153,6 +153,11 @@ Result<std::size_t> Pool::Trim(std::size_t bytes_to_keep) const {
   return state_->Trim(bytes_to_keep, internal::Clock::now() + kTrimPatience);
 }
 
+Result<std::size_t> Pool::TrimInBackground(std::size_t bytes_to_keep) const {
+  USMM_TRY(state_->CheckUsable());
+  return state_->allocator().Trim(bytes_to_keep, /*may_wait=*/false);
+}
+
 Result<void> Pool::SetMaxSize(std::size_t bytes) const { return state_->SetMaxSize(bytes); }
 
 Result<void> Pool::SetReleaseThreshold(std::size_t bytes) const {
@@ -171,6 +176,7 @@ Result<void> Pool::ResetPeaks() const {
 PoolStats Pool::stats() const { return state_->Stats(); }
 Kind Pool::kind() const { return state_->kind(); }
 Strategy Pool::strategy() const { return state_->strategy(); }
+bool Pool::guarded() const { return state_->guarded(); }
 const DeviceInfo& Pool::device_info() const { return state_->device().info(); }
 std::size_t Pool::max_alloc_size() const { return device_info().max_alloc_size[kind()]; }
 std::size_t Pool::max_size() const { return state_->max_size(); }

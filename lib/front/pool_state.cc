@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kLongestWaitLimit = std::chrono::hours(24 * 365);
 
-std::uint64_t SerialOf(const ResolvedStream* stream) {
+std::uint64_t StreamSerial(const ResolvedStream* stream) {
   return stream != nullptr ? stream->state->serial : 0;
 }
 
@@ -55,6 +55,7 @@ PoolState::PoolState(std::shared_ptr<DeviceState> device, Kind kind, const PoolO
       allocator_(std::move(allocator)),
       kind_(kind),
       strategy_(*options.strategy),
+      guarded_(options.guard),
       shareable_(options.shareable),
       wait_limit_(std::min(options.wait_limit, kLongestWaitLimit)),
       max_size_(options.max_size),
@@ -98,7 +99,7 @@ Result<void*> PoolState::AllocateUnobserved(std::size_t bytes, std::size_t align
     }
     USMM_ASSIGN(resolved, Access::Resolve(*stream));
     request.stream = &*resolved;
-    stream_serial = SerialOf(request.stream);
+    stream_serial = StreamSerial(request.stream);
   }
 
   FinishParkedFrees();
@@ -140,7 +141,7 @@ Result<void> PoolState::Free(const Block& block, FreeForm form, const StreamRef*
   // The observers hear first, because the address can be someone else's as soon as it is free.
   void* base = ToPointer(block.range.begin);
   const auto traced = [&] {
-    return ForTrace(block.range.size(), 0, SerialOf(resolved ? &*resolved : nullptr));
+    return ForTrace(block.range.size(), 0, StreamSerial(resolved ? &*resolved : nullptr));
   };
   LeakList::Entry leak = leaks_ ? leaks_->Remove(base) : LeakList::Entry();
   if (IsSet(Detour::kTracing)) RecordFree(traced(), base);

@@ -79,8 +79,10 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   std::optional<Pool> handle() const;
   DeviceState& device() const { return *device_; }
   Allocator& allocator() const { return *allocator_; }
+  std::uint64_t serial() const { return serial_; }
   Kind kind() const { return kind_; }
   Strategy strategy() const { return strategy_; }
+  bool guarded() const { return guarded_; }
   bool shareable() const { return shareable_; }
   std::size_t max_size() const { return max_size_; }
   // The cap, or else the device's capacity.
@@ -107,8 +109,11 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
 
   const std::shared_ptr<DeviceState> device_;
   const std::unique_ptr<Allocator> allocator_;
+  static inline constinit std::atomic<std::uint64_t> serials_ = 0;
+  const std::uint64_t serial_ = ++serials_;
   const Kind kind_;
   const Strategy strategy_;
+  const bool guarded_;
   const bool shareable_;
   const std::chrono::milliseconds wait_limit_;
   std::optional<LeakList> leaks_;

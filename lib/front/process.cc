@@ -84,7 +84,9 @@ void Process::FinishParkedFrees() {
 void Process::DropResetPools() {
   for (const std::shared_ptr<PoolState>& pool : Pools()) {
     Backend& backend = pool->device().backend();
-    if (!IsGone(backend) && backend.WasReset()) pool->DropEverything();
+    if (IsGone(backend) || !backend.WasReset()) continue;
+    any_reset_ = true;
+    pool->DropEverything();
   }
 }
 

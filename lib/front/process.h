@@ -42,6 +42,8 @@ class Process {
   // Lets go of all that pools held on devices that have been reset, whose addresses the driver will
   // hand out again.
   void DropResetPools();
+  // Whether that has ever found one.
+  static bool any_reset() { return any_reset_; }
   // Call after a pool has begun to need that.
   void RequestUpkeep();
 
@@ -59,6 +61,7 @@ class Process {
   std::vector<std::shared_ptr<void>> abandoned_;
   std::vector<std::shared_ptr<PoolState>> pools_;
   Relaxed<bool> upkeep_needed_ = false;
+  static inline constinit Relaxed<bool> any_reset_ = false;
 };
 
 }  // namespace usmm::internal

@@ -13,8 +13,8 @@
 namespace usmm::internal {
 namespace {
 
-// The blocks that this thread's piece of work has allocated. It has queued nothing on its own
-// stream since, so no work there knows of them.
+// The blocks that this thread's piece of work has allocated since anything was last queued on its
+// stream. The work there is older than they are.
 struct Temporaries {
   std::uint64_t work = 0;
   std::unordered_set<Address> blocks;

@@ -45,8 +45,7 @@ std::uint64_t ThisThread() {
 
 Result<void> Release(const Memory& memory) {
   const CupyLane& lane = *memory.lane;
-  if (lane.adopted)
-    return FrameworkPool::FreeOn(memory.block, *lane.adopted, lane.handle == nullptr);
+  if (lane.adopted) return lane.pool->FreeOn(memory.block, *lane.adopted, lane.handle == nullptr);
   if (reinterpret_cast<std::uintptr_t>(lane.handle) == kPerThreadHandle &&
       memory.thread == ThisThread()) {
     return FreeAsync(memory.block, lane.stream());

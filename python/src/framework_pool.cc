@@ -4,19 +4,14 @@
 #include <cstdlib>
 #include <memory>
 #include <string>
-#include <string_view>
 
 namespace usmm::python {
 namespace {
 
-bool IsSet(const char* variable) {
-  const char* const text = std::getenv(variable);
-  const std::string_view value = text != nullptr ? text : "";
-  return !value.empty() && value != "0" && value != "false" && value != "no";
-}
-
 // Guard mode and compute-sanitizer must know where a block really ends, and have no fast path.
-bool ChecksOverruns() { return IsSet("USMM_GUARD") || IsSet("NV_SANITIZER_INJECTION_PORT_BASE"); }
+bool ChecksOverruns(const Pool& pool) {
+  return pool.guarded() || std::getenv("NV_SANITIZER_INJECTION_PORT_BASE") != nullptr;
+}
 
 // A program that enables peer access through the driver expects to reach all of the other GPU's
 // memory, but mapped pages need a grant of their own. No hook sees that call, and a GPU may read
@@ -54,7 +49,8 @@ FrameworkPool& FrameworkPool::Of(const Device& device) {
 
 FrameworkPool::FrameworkPool(const Device& device, FrameworkPool* next)
     : pool_(device.pool(Kind::kDevice)),
-      largest_rounded_(ChecksOverruns() ? 0 : pool_.max_alloc_size() / kAlignment * kAlignment),
+      largest_rounded_(ChecksOverruns(pool_) ? 0
+                                             : pool_.max_alloc_size() / kAlignment * kAlignment),
       trims_(pool_.release_threshold() != kUnlimited),
       device_(device),
       peers_(OpenToPeers(device)),

@@ -27,35 +27,29 @@ class USMM_API FrameworkPool {
 
   // FreeAsync for a tensor or an array, which may die after a reset of the device has destroyed its
   // stream. The default stream's handle is always valid.
-  static Result<void> FreeOn(void* block, const Stream& stream, bool is_default) {
-    return is_default ? FreeAsync(block, stream) : internal::FreeInDestructor(block, stream);
+  Result<void> FreeOn(void* block, const Stream& stream, bool is_default) const {
+    return is_default ? FreeAsync(block, stream)
+                      : internal::FreeInDestructor(block, serial_, &stream);
   }
 
   // Frees a new block that cannot be handed out after all.
   static void PutBack(void* block, StreamRef stream);
 
   // `bytes` is not 0.
-  //
-  // Asking for an alignment would leave usmm's fast path. But blocks whose sizes are all multiples
-  // of 512 lie on multiples of 512, unless another user of the stream puts one between them.
   Result<void*> Allocate(std::size_t bytes, StreamRef stream) {
-    if (trims_) [[unlikely]] {
-      trimmer_.NoteRequest(bytes);
+    if (!trims_) [[likely]] {
+      return AllocateAligned(bytes, stream);
     }
-    if (bytes > largest_rounded_) [[unlikely]] {
-      return pool_.AllocateAsync(bytes, stream, kAlignment);
-    }
-    Result<void*> block = pool_.AllocateAsync(RoundUp(bytes), stream);
-    if (!block || IsAligned(*block)) [[likely]] {
-      return block;
-    }
-    PutBack(*block, stream);
-    return pool_.AllocateAsync(RoundUp(bytes), stream, kAlignment);
+    trimmer_.NoteRequest(bytes);
+    Result<void*> block = AllocateAligned(bytes, stream);
+    if (block) trimmer_.FinishTrim();
+    return block;
   }
 
   // The same if the stream's own free memory has such a block, or else null. It never waits.
   void* TryAllocate(std::size_t bytes, StreamRef stream) {
     if (trims_) [[unlikely]] {
+      if (trimmer_.has_unfinished_trim()) return nullptr;
       trimmer_.NoteRequest(bytes);
     }
     if (bytes > largest_rounded_) return nullptr;
@@ -70,11 +64,26 @@ class USMM_API FrameworkPool {
  private:
   FrameworkPool(const Device& device, FrameworkPool* next);
 
+  // Asking for an alignment would leave usmm's fast path. But blocks whose sizes are all multiples
+  // of 512 lie on multiples of 512, unless another user of the stream puts one between them.
+  Result<void*> AllocateAligned(std::size_t bytes, StreamRef stream) {
+    if (bytes > largest_rounded_) [[unlikely]] {
+      return pool_.AllocateAsync(bytes, stream, kAlignment);
+    }
+    Result<void*> block = pool_.AllocateAsync(RoundUp(bytes), stream);
+    if (!block || IsAligned(*block)) [[likely]] {
+      return block;
+    }
+    PutBack(*block, stream);
+    return pool_.AllocateAsync(RoundUp(bytes), stream, kAlignment);
+  }
+
   static bool IsAligned(void* block) {
     return reinterpret_cast<std::uintptr_t>(block) % kAlignment == 0;
   }
 
   const Pool pool_;
+  const std::uint64_t serial_ = internal::SerialOf(pool_);
   const std::size_t largest_rounded_;  // Larger requests keep their exact size.
   const bool trims_;
   const Device device_;

@@ -41,6 +41,16 @@ void IdleTrimmer::NoteRequest(std::size_t bytes) {
   if (live + bytes > most_live_) most_live_ = live + bytes;
 }
 
+void IdleTrimmer::FinishTrim() {
+  if (!has_unfinished_trim()) return;
+  try {
+    if (const Result<std::size_t> released = pool_.Trim(left_to_keep_.exchange(kUnlimited))) {
+      finished_bytes_ += *released;
+    }
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next period tries again.
+  }
+}
+
 void IdleTrimmer::Start() {
   if (started_.exchange(true)) return;
   try {
@@ -57,13 +67,20 @@ void IdleTrimmer::Run() {
   milliseconds period = kShortestPeriod;
   milliseconds since_trim(0);
   std::size_t regrown_at = kUnlimited;  // Reserved bytes that show the last trim to be a mistake.
+  std::size_t reserved = 0;             // At the last look.
   for (;;) {
     std::this_thread::sleep_for(period);
     since_trim += period;
     const std::lock_guard lock(trim_mutex);
     if (exiting) return;
     try {
-      if (pool_.stats().reserved_bytes >= regrown_at) {
+      // A request's trim shows as a mistake in the same way as the thread's own.
+      if (const std::size_t released = finished_bytes_.exchange(0); released > 0) {
+        regrown_at = reserved - std::min(reserved, released / 2);
+        since_trim = {};
+      }
+      reserved = pool_.stats().reserved_bytes;
+      if (reserved >= regrown_at) {
         period = std::min(period * kPeriodGrowth, kLongestPeriod);
         regrown_at = kUnlimited;
         continue;
@@ -82,6 +99,7 @@ void IdleTrimmer::Run() {
 }
 
 std::size_t IdleTrimmer::TrimUnneeded() {
+  left_to_keep_ = kUnlimited;
   const PoolStats stats = pool_.stats();
   const std::size_t most = std::max(most_live_.exchange(stats.live_bytes), stats.live_bytes);
   const std::size_t least = std::min(least_live_.exchange(stats.live_bytes), stats.live_bytes);
@@ -89,7 +107,11 @@ std::size_t IdleTrimmer::TrimUnneeded() {
   // Blocks that come and go also need the holes between them.
   const std::size_t keep = std::max(pool_.release_threshold(), most + (most - least) / 2);
   if (stats.reserved_bytes <= keep) return 0;
-  const Result<std::size_t> released = pool_.Trim(keep);
+  const Result<std::size_t> released = pool_.TrimInBackground(keep);
+  // Cached memory that stayed lies in slabs. Pending memory is not worth a request's time.
+  const PoolStats left = pool_.stats();
+  if (released && *released == 0 && left.cached_bytes > 0 && left.pending_bytes == 0)
+    left_to_keep_ = keep;
   return released ? *released : 0;
 }
 

@@ -2,7 +2,8 @@
 //
 // A thread looks at the pool at the end of each period, and gives back what the requests of that
 // period did not need. So a training loop keeps its memory, a program that goes quiet gives it up,
-// and no request waits for a trim's streams.
+// and no request waits for a trim's streams. Giving slabs back takes a fence over the device, which
+// would break a capture that usmm has not seen, so that part is left to the next request.
 #ifndef USMM_PYTHON_SRC_IDLE_TRIMMER_H_
 #define USMM_PYTHON_SRC_IDLE_TRIMMER_H_
 
@@ -21,6 +22,9 @@ class USMM_API IdleTrimmer {
 
   // Call it before each request. The first one starts the thread.
   void NoteRequest(std::size_t bytes);
+  // Call it after a request, by when usmm knows of any capture on its stream. It never throws.
+  void FinishTrim();
+  bool has_unfinished_trim() const { return left_to_keep_ != kUnlimited; }
 
  private:
   void Start();
@@ -30,6 +34,8 @@ class USMM_API IdleTrimmer {
 
   const Pool pool_;
   std::atomic<bool> started_ = false;
+  std::atomic<std::size_t> left_to_keep_ = kUnlimited;  // The goal that the thread did not reach.
+  std::atomic<std::size_t> finished_bytes_ = 0;  // What requests have given back in this period.
   // Live bytes in this period. Threads that race may lose an update, which costs at most a trim.
   std::atomic<std::size_t> most_live_ = 0;
   std::atomic<std::size_t> least_live_ = kUnlimited;

@@ -228,7 +228,7 @@ void usmm_torch_free(void* block) noexcept {
   try {
     const TorchLane* lane = state.lanes.TakeLaneOf(block);
     const Result<void> freed =
-        lane != nullptr ? FrameworkPool::FreeOn(block, lane->stream, lane->handle == nullptr)
+        lane != nullptr ? lane->pool->FreeOn(block, lane->stream, lane->handle == nullptr)
                         : Free(block);
     if (!freed && freed.code() != ErrorCode::kDriverGone) freed.value();
   } catch (const std::exception& exception) {

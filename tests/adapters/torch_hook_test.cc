@@ -246,6 +246,31 @@ class Threshold : public testing::Test {
   }
 };
 
+TEST(IdleTrimmer, LeavesSlabsToARequestAndSoBreaksNoUnseenCapture) {
+  sim::SetCurrentContext(sim::RetainPrimaryContext(0));
+  PoolOptions options;
+  options.backing = Backing::kSlabs;
+  options.release_threshold = 0;
+  const Pool pool = *CudaDevice(0).CreatePool(Kind::kDevice, options);
+  static auto& trimmer = *new python::IdleTrimmer(pool);
+  FreeIdle(*pool.Allocate(64 * kBytes)).value();
+  const sim::Handle stream = sim::CreateStream();
+  sim::BeginCapture(stream);
+  trimmer.NoteRequest(0);
+  const auto deadline = std::chrono::steady_clock::now() + 20s;
+  while (!trimmer.has_unfinished_trim() && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(10ms);
+  }
+  const sim::Handle graph = sim::EndCapture(stream);
+  ASSERT_NE(graph, nullptr);
+  sim::DestroyGraph(graph);
+  sim::DestroyStream(stream);
+  while (pool.stats().reserved_bytes > 0 && std::chrono::steady_clock::now() < deadline) {
+    trimmer.FinishTrim();
+  }
+  EXPECT_EQ(pool.stats().reserved_bytes, 0);
+}
+
 TEST_F(Threshold, WaitsForNoBusyStreamAndKeepsALoopsMemoryUntilItEnds) {
   sim::Gate busy = sim::Stall(nullptr);
   Step();

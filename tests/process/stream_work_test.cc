@@ -80,6 +80,24 @@ TEST_P(InsideWork, ATemporaryLastsForTheWorkThatItsPieceQueues) {
   stream_.Synchronize().value();
 }
 
+TEST_P(InsideWork, ATemporaryLastsForWorkThatAnotherThreadQueues) {
+  const Pool pool = NewPool();
+  std::promise<void> allocated;
+  std::promise<void> queued;
+  const auto work = [&] {
+    void* block = *pool.Allocate(kMiB);
+    allocated.set_value();
+    queued.get_future().wait();
+    EXPECT_TRUE(Free(block));
+    EXPECT_EQ(pool.stats().pending_bytes, kMiB);
+  };
+  stream_.Enqueue(work).value();
+  allocated.get_future().wait();
+  stream_.Enqueue([] {}).value();
+  queued.set_value();
+  stream_.Synchronize().value();
+}
+
 TEST_P(InsideWork, ItsFreesDoNotStarveThoseOfOtherThreads) {
   const Pool pool = NewPool();
   for (int i = 0; i < 200; ++i) {

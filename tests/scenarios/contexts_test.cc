@@ -131,6 +131,20 @@ TEST_P(Resets, OldObjectsGoQuietlyAndANewDeviceWorks) {
   FreeAsync(block, fresh).value();
 }
 
+TEST_P(Resets, AnOldBufferSparesTheNewBlockAtItsAddress) {
+  for (const bool on_stream : {false, true}) {
+    const auto create = [&] {
+      return on_stream ? *Buffer<char>::Create(NewPool(), kBytes, NewStream())
+                       : *Buffer<char>::Create(NewPool(), kBytes);
+    };
+    Buffer<char> buffer = create();
+    ResetDevice();
+    buffer = create();
+    EXPECT_TRUE(QueryPointer(buffer.data()).has_value());
+    EXPECT_TRUE(buffer.Reset());
+  }
+}
+
 TEST_P(Resets, AFreeCanBeTheFirstCallAfterOne) {
   const Pool pool = NewPool();
   const Stream stream = NewStream();

@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "tests/sim/sim.h"
+#include "usmm/adapter.h"
 #include "usmm/usmm.h"
 
 // ThreadSanitizer would otherwise sleep for a second at the exit of every forked child.
@@ -104,6 +105,20 @@ struct Belongings {
 };
 
 thread_local Belongings per_thread;
+
+TEST(Process, AfterAResetTheDefaultDeviceWorksAndTheExitIsQuiet) {
+  InANewProcess([] {
+    setenv("USMM_DEVICE", Vendor().c_str(), 1);
+    Belongings in_main;
+    in_main.Fill();
+    FreeIdle(*DefaultDevice().pool(Kind::kShared).Allocate(kMiB)).value();
+    sim::ResetDevice(0);
+    FreeIdle(*DefaultDevice().pool(Kind::kShared).Allocate(kMiB)).value();
+    Belongings after_it;
+    after_it.Fill();
+    sim::ResetDevice(0);
+  });
+}
 
 // The simulated driver aborts the process if it is called after its shutdown.
 TEST(Process, StaticsAndThreadLocalsMayOutliveTheDriver) {

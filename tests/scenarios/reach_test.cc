@@ -1,6 +1,7 @@
 // Which device's streams may touch device memory.
 
 #include "tests/scenarios/scenario.h"
+#include "usmm/usmm_c.h"
 
 namespace usmm::scenarios {
 namespace {
@@ -40,6 +41,22 @@ TEST_P(Reach, OpeningPoolsGrantsWhatTheDriversOwnPeerAccessDoesNot) {
     EXPECT_EQ(sim::CanReach(1, block), needs_grant);
     FreeIdle(block).value();
   }
+}
+
+TEST_F(Simulated, TheCInterfaceOpensPoolsToo) {
+  usmm_device_t* owner = nullptr;
+  usmm_device_t* reader = nullptr;
+  ASSERT_EQ(usmm_device_open(DeviceId(0).c_str(), nullptr, &owner), USMM_SUCCESS);
+  ASSERT_EQ(usmm_device_open(DeviceId(1).c_str(), nullptr, &reader), USMM_SUCCESS);
+  EXPECT_EQ(usmm_device_open_pools_to(owner, nullptr), USMM_ERROR_NULL_HANDLE);
+  EXPECT_EQ(usmm_device_open_pools_to(owner, reader), USMM_SUCCESS);
+  if (sim::LoadedDriver().cuda() && sim::LoadedDriver().AtLeast(1002, 0)) {
+    void* block = *Device::Open(DeviceId(0))->pool(Kind::kDevice).Allocate(kMiB);
+    EXPECT_TRUE(sim::CanReach(1, block));
+    FreeIdle(block).value();
+  }
+  usmm_device_release(reader);
+  usmm_device_release(owner);
 }
 
 }  // namespace
