@@ -16,7 +16,7 @@
 #include <utility>
 #include <vector>
 
-#include "python/src/cuda_driver.h"
+#include "python/src/graph_api.h"
 #include "usmm/export.h"
 
 namespace usmm::python {

@@ -53,7 +53,11 @@ void FuzzSettings(std::string text) {
   if (settings) {
     Require(settings->max_alloc_size != 0, "no limit is 0");
   } else {
-    Require(settings.error().message.starts_with("USMM_"), "errors name the variable");
+    const auto is_named = [&](const char* entry) {
+      return entry != nullptr && *entry != '\0' && settings.error().message.starts_with(entry);
+    };
+    Require(std::any_of(environment.begin(), environment.end(), is_named),
+            "errors name the variable");
   }
 }
 

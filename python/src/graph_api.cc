@@ -1,4 +1,4 @@
-#include "python/src/cuda_driver.h"
+#include "python/src/graph_api.h"
 
 #include <dlfcn.h>
 

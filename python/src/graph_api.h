@@ -1,6 +1,6 @@
 // The few calls that the PyTorch hook makes to the CUDA driver itself. usmm has loaded it by then.
-#ifndef USMM_PYTHON_SRC_CUDA_DRIVER_H_
-#define USMM_PYTHON_SRC_CUDA_DRIVER_H_
+#ifndef USMM_PYTHON_SRC_GRAPH_API_H_
+#define USMM_PYTHON_SRC_GRAPH_API_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -46,4 +46,4 @@ class RelaxedCaptureMode {
 
 }  // namespace usmm::python
 
-#endif  // USMM_PYTHON_SRC_CUDA_DRIVER_H_
+#endif  // USMM_PYTHON_SRC_GRAPH_API_H_
