@@ -43,7 +43,7 @@ TEST_P(HardwareTest, AStreamFinishesWhileAnotherIsStalled) {
   usmm::FreeAsync(block, a).value();
 
   void* other = pool.AllocateAsync(256 * kMiB, b).value();
-  Set(Native(b), other, 1, 256 * kMiB);
+  Set(Native(b), other, 1, kMiB);
   b.Synchronize().value();
   EXPECT_TRUE(stall.holding());
   usmm::FreeAsync(other, b).value();
