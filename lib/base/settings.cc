@@ -6,6 +6,7 @@
 #include <array>
 #include <numeric>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -78,6 +79,26 @@ Words WordsOf(std::string_view name) {
                         absl::SkipEmpty());
 }
 
+// Gives each word the one spelling that stands for all those with its meaning.
+Words Meanings(Words words) {
+  constexpr std::array<std::pair<const char*, const char*>, 11> kSynonyms = {{
+      {"ALLOCATION", "ALLOC"},
+      {"BYTES", "SIZE"},
+      {"CAP", "MAX"},
+      {"GUARDS", "GUARD"},
+      {"LEAK", "LEAKS"},
+      {"LIMIT", "MAX"},
+      {"MAXIMUM", "MAX"},
+      {"MEM", "SIZE"},
+      {"MEMORY", "SIZE"},
+      {"OVERSUBSCRIPTION", "OVERSUBSCRIBE"},
+      {"TRACING", "TRACE"},
+  }};
+  for (const auto& [word, meaning] : kSynonyms)
+    std::replace(words.begin(), words.end(), word, meaning);
+  return words;
+}
+
 // The letters to insert, drop, change or swap with a neighbour, to turn `a` into `b`.
 std::size_t EditDistance(const std::string& a, const std::string& b) {
   std::vector<std::size_t> row(b.size() + 1);
@@ -111,18 +132,22 @@ bool DescribesAnInstallation(const Words& words) {
 }
 
 // The setting that `name` is a slip for, or null: a few letters are off, words are missing, or
-// there is one word too many.
+// the setting's words make up at least half of it. Words that mean the same count as the same.
 const char* SettingResembling(std::string_view name) {
   const Words words = WordsOf(name);
   if (words.empty() || DescribesAnInstallation(words)) return nullptr;
+  const Words meanings = Meanings(words);
   const char* nearest = nullptr;
   std::size_t least = SIZE_MAX;
   for (const Variable& variable : kVariables) {
     const Words known = WordsOf(variable.name);
     const std::string letters = absl::StrJoin(known, "");
-    const std::size_t distance = EditDistance(absl::StrJoin(words, ""), letters);
-    const bool resembles = distance <= (letters.size() + 1) / 4 || Includes(known, words) ||
-                           (words.size() == known.size() + 1 && Includes(words, known));
+    const Words meant = Meanings(known);
+    const std::size_t distance =
+        std::min(EditDistance(absl::StrJoin(words, ""), letters),
+                 EditDistance(absl::StrJoin(meanings, ""), absl::StrJoin(meant, "")));
+    const bool resembles = distance <= (letters.size() + 1) / 4 || Includes(meant, meanings) ||
+                           (words.size() <= 2 * known.size() && Includes(meanings, meant));
     if (resembles && distance < least) {
       nearest = variable.name;
       least = distance;
