@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -54,6 +55,9 @@ TraceFile::~TraceFile() {
 }
 
 int TraceFile::AllocateWindow(std::size_t offset) const {
+  // Passing this limit raises SIGXFSZ, which by default ends the program.
+  rlimit limit{};
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + kWindowSize > limit.rlim_cur) return EFBIG;
   int error = EINTR;
   while (error == EINTR)
     error = posix_fallocate(descriptor_, static_cast<off_t>(offset), kWindowSize);

@@ -195,7 +195,6 @@ TEST_F(RecorderTest, ExitFinishesTheTraceAfterStaticsHaveFreed) {
 TEST_F(RecorderTest, AFailedWriteStopsOnlyTheTraceAndIsReported) {
   const auto fill_the_disk = [&] {
     const rlimit limit = {300'000, 300'000};
-    std::signal(SIGXFSZ, SIG_IGN);
     setrlimit(RLIMIT_FSIZE, &limit);
     StartTrace(path_).value();
     AllocateAndFree(5000);
@@ -212,7 +211,6 @@ TEST_F(RecorderTest, AnOlderTraceStaysIfThereIsNoRoomToStart) {
   std::ofstream(path_) << "older";
   const auto start_on_a_full_disk = [&] {
     const rlimit limit = {1000, 1000};
-    std::signal(SIGXFSZ, SIG_IGN);
     setrlimit(RLIMIT_FSIZE, &limit);
     std::exit(StartTrace(path_).code() == ErrorCode::kIo ? 0 : 1);
   };
