@@ -273,10 +273,11 @@ class Output(Case):
         )
 
     def assert_whole(self, page):
-        self.assertRegex(page, r"(?is)\A<!doctype html>.*</html>")
+        self.assertRegex(page, r"(?is)\A<!doctype html>.*</html>\s*\Z")
 
     def test_a_full_disk_leaves_things_as_they_were(self):
         os.link(self.write("old", "linked.html"), self.folder / "link.html")
+        os.link(self.write("old" * 100_000, "long.html"), self.folder / "long-link.html")
         (self.folder / "symlink.html").symlink_to(self.write("old", "plain.html"))
         before = {path: path.read_text() for path in self.folder.iterdir()}
         for output in [*before, self.folder / "new.html"]:
@@ -285,17 +286,14 @@ class Output(Case):
             self.assertEqual(done.returncode, 2)
             self.assertIn("too large", done.stderr)
 
-    def test_links_and_permissions_stay(self):
+    def test_symbolic_links_and_permissions_stay(self):
         page = self.write("old", "page.html")
         page.chmod(0o640)
         (self.folder / "symlink.html").symlink_to("page.html")
         (self.folder / "dangling.html").symlink_to("new.html")
-        linked = self.write("old" * 100_000, "linked.html")
-        os.link(linked, self.folder / "link.html")
-        for name in ["symlink.html", "dangling.html", "link.html"]:
+        for name in ["symlink.html", "dangling.html"]:
             self.assertEqual(self.report(self.folder / name, umask=0o002).returncode, 0)
         self.assert_whole(page.read_text())
-        self.assertEqual(linked.read_text(), page.read_text())
         self.assertEqual(stat.S_IMODE(page.stat().st_mode), 0o640)
         self.assertEqual(stat.S_IMODE((self.folder / "new.html").stat().st_mode), 0o664)
 

@@ -156,6 +156,7 @@ ExitStatus Report(const Arguments& arguments) {
   if (const std::error_code error = ReplaceFile(arguments.output, page)) {
     return Fail(kBadInput, StrCat("--output ", arguments.output, ": ", error.message()));
   }
+  if (IsStandardOutput(arguments.output)) return kFine;
   return Print(arguments, Drawn{*trace, arguments.output});
 }
 

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <optional>
+#include <tuple>
 
 #include "absl/cleanup/cleanup.h"
 
@@ -27,13 +28,6 @@ std::error_code WriteAll(int descriptor, std::string_view text) {
     if (written > 0) text.remove_prefix(written);
   }
   return {};
-}
-
-bool IsStandardOutput(const std::string& path) {
-  struct stat file = {};
-  struct stat output = {};
-  return stat(path.c_str(), &file) == 0 && fstat(STDOUT_FILENO, &output) == 0 &&
-         file.st_dev == output.st_dev && file.st_ino == output.st_ino;
 }
 
 // Where the symbolic links end, which need not exist. Empty for a link such as /dev/fd/3, which
@@ -64,7 +58,10 @@ std::error_code WriteAndRename(const fs::path& target, const struct stat* old,
   if (descriptor < 0) return LastError();
   const absl::Cleanup close_file = [&] { close(descriptor); };
   absl::Cleanup remove_file = [&] { unlink(name.c_str()); };
-  if (old != nullptr && fchown(descriptor, old->st_uid, old->st_gid) != 0) return LastError();
+  // Only root can give a file away, but a member of its group can keep the group.
+  if (old != nullptr && fchown(descriptor, old->st_uid, old->st_gid) != 0) {
+    std::ignore = fchown(descriptor, static_cast<uid_t>(-1), old->st_gid);
+  }
   // Some file systems have no permissions to set.
   fchmod(descriptor, old != nullptr ? old->st_mode & ALLPERMS : ModeOfNewFiles());
   if (const std::error_code error = WriteAll(descriptor, text)) return error;
@@ -74,25 +71,14 @@ std::error_code WriteAndRename(const fs::path& target, const struct stat* old,
   return {};
 }
 
-// Writes the part past the old end first, as that is what needs room, and can be taken back.
-std::error_code Overwrite(int descriptor, const struct stat& old, std::string_view text) {
-  const std::string_view head = text.substr(0, old.st_size);
-  lseek(descriptor, old.st_size, SEEK_SET);
-  std::error_code error = WriteAll(descriptor, text.substr(head.size()));
-  if (!error && fsync(descriptor) != 0) error = LastError();
-  if (error) return ftruncate(descriptor, old.st_size) == 0 ? error : LastError();
-  lseek(descriptor, 0, SEEK_SET);
-  if (error = WriteAll(descriptor, head); error) return error;
-  return ftruncate(descriptor, static_cast<off_t>(text.size())) == 0 ? error : LastError();
-}
-
-// As in a folder that is read-only, for a file of another user, or for one that is mounted.
-bool ForbidsRenaming(std::error_code error) {
-  const int code = error.value();
-  return code == EACCES || code == EPERM || code == EROFS || code == EBUSY || code == EINVAL;
-}
-
 }  // namespace
+
+bool IsStandardOutput(const std::string& path) {
+  struct stat file = {};
+  struct stat output = {};
+  return stat(path.c_str(), &file) == 0 && fstat(STDOUT_FILENO, &output) == 0 &&
+         file.st_dev == output.st_dev && file.st_ino == output.st_ino;
+}
 
 std::error_code ReplaceFile(const std::string& path, std::string_view text) {
   if (IsStandardOutput(path)) return WriteAll(STDOUT_FILENO, text);
@@ -104,12 +90,11 @@ std::error_code ReplaceFile(const std::string& path, std::string_view text) {
   const absl::Cleanup close_file = [&] { close(descriptor); };
   struct stat old = {};
   if (fstat(descriptor, &old) != 0) return LastError();
-  if (!S_ISREG(old.st_mode)) return WriteAll(descriptor, text);
-  if (const std::optional<fs::path> target = FollowLinks(path); target && old.st_nlink == 1) {
-    const std::error_code error = WriteAndRename(*target, &old, text);
-    if (!ForbidsRenaming(error)) return error;
+  if (S_ISREG(old.st_mode)) {
+    if (const auto target = FollowLinks(path)) return WriteAndRename(*target, &old, text);
+    if (ftruncate(descriptor, 0) != 0) return LastError();
   }
-  return Overwrite(descriptor, old, text);
+  return WriteAll(descriptor, text);
 }
 
 }  // namespace usmm::command

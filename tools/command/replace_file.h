@@ -7,8 +7,11 @@
 
 namespace usmm::command {
 
-// Makes `text` the file's content, or leaves the file as it was, as on a full disk. Links, the
-// owner and the permissions stay. Pipes, devices and standard output are simply written to.
+bool IsStandardOutput(const std::string& path);
+
+// Puts a new file with `text` in the file's place, or leaves the file as it was, as on a full disk.
+// Symbolic links and the permissions stay, and the owner if the user may set it. Pipes, devices and
+// open files such as /dev/fd/3 are simply written to.
 std::error_code ReplaceFile(const std::string& path, std::string_view text);
 
 }  // namespace usmm::command
