@@ -64,14 +64,8 @@ usmm_result_t usmm_list_devices(usmm_device_info_t* devices, size_t capacity, si
 usmm_result_t usmm_device_open(const char* id, const usmm_device_options_t* options,
                                usmm_device_t** device) {
   USMM_NOT_NULL(device);
-  using Options = usmm_device_options_t;
-  Options read = USMM_DEVICE_OPTIONS_INIT;
-  const usmm_result_t refused = usmm::c_api::ReadOptions(
-      __func__, options,
-      {offsetof(Options, max_alloc_size), offsetof(Options, max_local_mem_size),
-       offsetof(Options, host_memory_size), offsetof(Options, oversubscribe_shared),
-       offsetof(Options, oversubscribe_shared) + sizeof(bool), offsetof(Options, context)},
-      read);
+  usmm_device_options_t read = USMM_DEVICE_OPTIONS_INIT;
+  const usmm_result_t refused = usmm::c_api::ReadOptions(__func__, options, read);
   if (refused) return refused;
   const usmm::DeviceOptions chosen = {.max_alloc_size = read.max_alloc_size,
                                       .max_local_mem_size = read.max_local_mem_size,

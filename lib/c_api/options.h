@@ -5,24 +5,21 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
-#include <initializer_list>
 
 #include "lib/c_api/boundary.h"
 
 namespace usmm::c_api {
 
 // Copies what the caller's struct has over the defaults in `options`. `given` may be null.
-// `older_sizes` are the places between fields, at which an older struct can end.
 template <typename Options>
-usmm_result_t ReadOptions(const char* function, const Options* given,
-                          std::initializer_list<std::size_t> older_sizes, Options& options) {
+usmm_result_t ReadOptions(const char* function, const Options* given, Options& options) {
   if (given == nullptr) return USMM_SUCCESS;
   constexpr std::size_t kLargestEver = 512;
   std::size_t size = 0;
   std::memcpy(&size, given, sizeof size);
   // Zeros would be a poor default for several options, so a struct never set up is refused.
-  if (size < sizeof options ? std::ranges::count(older_sizes, size) == 0
-                            : size > kLargestEver || size % alignof(Options) != 0) {
+  // Every version's size is a multiple of the alignment, and so never ends inside a field.
+  if (size == 0 || size > kLargestEver || size % alignof(Options) != 0) {
     return FailArgument(USMM_ERROR_INVALID_ARGUMENT, function, "options",
                         "did not start from its _OPTIONS_INIT macro");
   }

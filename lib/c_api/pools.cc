@@ -51,16 +51,8 @@ usmm_result_t usmm_pool_create(const usmm_device_t* device, usmm_kind_t kind,
   USMM_NOT_NULL(device);
   USMM_IN_ENUM(kind, USMM_KIND_SHARED);
   USMM_NOT_NULL(pool);
-  using Options = usmm_pool_options_t;
-  Options read = USMM_POOL_OPTIONS_INIT;
-  const usmm_result_t refused = usmm::c_api::ReadOptions(
-      __func__, options,
-      {offsetof(Options, strategy), offsetof(Options, backing), offsetof(Options, max_size),
-       offsetof(Options, initial_size), offsetof(Options, release_threshold),
-       offsetof(Options, wait_limit_ms), offsetof(Options, shareable), offsetof(Options, guard),
-       offsetof(Options, guard) + sizeof(bool), offsetof(Options, on_leak),
-       offsetof(Options, user)},
-      read);
+  usmm_pool_options_t read = USMM_POOL_OPTIONS_INIT;
+  const usmm_result_t refused = usmm::c_api::ReadOptions(__func__, options, read);
   if (refused) return refused;
   options = &read;
   USMM_IN_ENUM(options->strategy, USMM_STRATEGY_DRIVER);
