@@ -30,12 +30,19 @@ class USMM_API BadAlloc : public std::bad_alloc {
 };
 
 // Device::Open() and Device::Open("cuda:N"), kept open until the process ends so that their pools
-// keep their memory between one container and the next. After a reset they open the device again.
-// They throw Exception if there is none.
+// keep their memory between one container and the next. After a reset they open the device again,
+// with the caps that its default pools had. They throw Exception if there is none.
 USMM_API const Device& DefaultDevice();
 USMM_API const Device& CudaDevice(int ordinal);
 
 namespace internal {
+
+USMM_API bool WasReset(const Device& device);
+// Gives each default pool of `to` the cap of the same pool of `from`, if it has one.
+USMM_API void CopyCaps(const Device& from, const Device& to);
+
+// As the one in usmm/memory.h, for a stream that may be a bare handle.
+USMM_API Result<void> FreeInDestructor(void* block, const Pool& pool, StreamRef stream);
 
 [[noreturn]] USMM_API void ThrowBadAlloc(const Error& error);
 

@@ -45,7 +45,7 @@ class CcclResource {
   }
   void deallocate(cuda::stream_ref stream, void* block, std::size_t /*bytes*/,
                   std::size_t /*alignment*/ = 0) const noexcept {
-    static_cast<void>(FreeAsync(block, Resolve(stream.get())));
+    static_cast<void>(internal::FreeInDestructor(block, pool(), Resolve(stream.get())));
   }
 
   void* allocate_sync(std::size_t bytes, std::size_t alignment = 0) const {

@@ -8,13 +8,15 @@
 #include "absl/strings/str_cat.h"
 #include "lib/front/access.h"
 #include "lib/front/device_state.h"
+#include "lib/front/pool_state.h"
 #include "usmm/allocator.h"
 #include "usmm/text.h"
 
 namespace usmm {
 namespace {
 
-// References to a device that was reset may still be about, so it stays, behind its successor.
+// Callers may hold references to a device after it was reset, so it is never destroyed. The link
+// to it keeps leak checkers quiet.
 struct Kept {
   Device device;
   const Kept* earlier;
@@ -25,15 +27,13 @@ using Slot = std::atomic<const Kept*>;
 [[gnu::noinline]] const Device& OpenInto(Slot& slot, const Kept* earlier, int cuda_ordinal) {
   const std::string id = cuda_ordinal < 0 ? "" : absl::StrCat("cuda:", cuda_ordinal);
   auto opened = std::make_unique<const Kept>(Kept{Device::Open(id).value(), earlier});
+  if (earlier != nullptr) internal::CopyCaps(earlier->device, opened->device);
   return (slot.compare_exchange_strong(earlier, opened.get()) ? opened.release() : earlier)->device;
 }
 
 const Device& DeviceIn(Slot& slot, int cuda_ordinal) {
   const Kept* kept = slot.load(std::memory_order_acquire);
-  if (kept != nullptr) {
-    Backend& backend = internal::Access::Unwrap(kept->device).state->backend();
-    if (internal::IsGone(backend) || !backend.WasReset()) return kept->device;
-  }
+  if (kept != nullptr && !internal::WasReset(kept->device)) return kept->device;
   return OpenInto(slot, kept, cuda_ordinal);
 }
 
@@ -61,6 +61,25 @@ bool MemoryResource::do_is_equal(const memory_resource& other) const noexcept {
 }
 
 namespace internal {
+
+bool WasReset(const Device& device) {
+  Backend& backend = Access::Unwrap(device).state->backend();
+  return !IsGone(backend) && backend.WasReset();
+}
+
+void CopyCaps(const Device& from, const Device& to) {
+  for (const Kind kind : {Kind::kHost, Kind::kDevice, Kind::kShared}) {
+    // It is refused only if someone else has already filled the new pool beyond it.
+    if (const std::size_t cap = from.pool(kind).max_size()) (void)to.pool(kind).SetMaxSize(cap);
+  }
+}
+
+Result<void> FreeInDestructor(void* block, const Pool& pool, StreamRef stream) {
+  const DeviceStreams& of_pool = Access::Unwrap(pool).device().streams();
+  const DeviceStreams& of_stream = Access::Unwrap(stream).device;
+  const bool usable = of_pool.IsUsable() && (&of_stream == &of_pool || of_stream.IsUsable());
+  return usable ? FreeAsync(block, stream) : FreeInDestructor(block, SerialOf(pool), nullptr);
+}
 
 void ThrowBadAlloc(const Error& error) { throw BadAlloc(error); }
 
