@@ -13,8 +13,9 @@
 #include <vector>
 
 #include "python/src/cupy_memory.h"
+#include "python/src/graph_pools.h"
 #include "python/src/refusal.h"
-#include "python/src/torch_hook.h"
+#include "usmm/adapter.h"
 #include "usmm/usmm.h"
 
 namespace usmm::python {
@@ -43,18 +44,19 @@ class CupyAllocator {
 
   nb::object Allocate(std::size_t bytes) {
     std::shared_ptr<const CupyLane> lane = CurrentLane();
-    void* const block = bytes == 0 ? nullptr : AllocateOn(*lane, bytes);
+    void* const block = bytes == 0 ? nullptr : AllocateOn(lane, bytes);
     return memory_type_.Own(block, bytes, std::move(lane));
   }
 
  private:
-  void* AllocateOn(const CupyLane& lane, std::size_t bytes) const {
-    if (CupyBudget& budget = *lane.budget; *budget.limit != budget.applied_limit) [[unlikely]] {
+  // After a reset of the device, it replaces `lane`.
+  void* AllocateOn(std::shared_ptr<const CupyLane>& lane, std::size_t bytes) {
+    if (CupyBudget& budget = *lane->budget; *budget.limit != budget.applied_limit) [[unlikely]] {
       const std::size_t limit = *budget.limit;
-      limits_.attr("apply")(lane.ordinal, limit);
+      limits_.attr("apply")(lane->ordinal, limit);
       budget.applied_limit = limit;
     }
-    const Result<void*> block = AllocateWithinLimit(lane, bytes);
+    const Result<void*> block = AllocateWithinLimit(*lane, bytes);
     if (block) [[likely]] {
       return *block;
     }
@@ -83,7 +85,10 @@ class CupyAllocator {
     try {
       Result<void*> block = [&] {
         const nb::gil_scoped_release unlocked;
-        return lane.pool->Allocate(bytes, lane.stream());
+        Result<void*> made = lane.pool->Allocate(bytes, lane.stream());
+        // The stream may be in one of PyTorch's captures, whose requests all come this way.
+        if (made) GraphPools::Get().AfterRequest(lane.handle, *made);
+        return made;
       }();
       if (!block) lane.budget->used_bytes -= charge;
       return block;
@@ -103,13 +108,21 @@ class CupyAllocator {
     return error;
   }
 
-  [[gnu::cold]] void* Retry(const CupyLane& lane, std::size_t bytes, Result<void*> block) const {
+  [[gnu::cold]] void* Retry(std::shared_ptr<const CupyLane>& lane, std::size_t bytes,
+                            Result<void*> block) {
+    if (internal::WasReset(lane->device)) {
+      // The lanes die after the list is in order, since a stream's finalizer may let a thread in.
+      const std::vector<std::shared_ptr<const CupyLane>> before = recent_;
+      std::erase_if(recent_, [&](const auto& other) { return other->device == lane->device; });
+      lane = CurrentLane();
+      block = AllocateWithinLimit(*lane, bytes);
+    }
     if (block.code() == ErrorCode::kOutOfMemory) {
       // As CuPy's own pool does, since arrays may be waiting in reference cycles.
       nb::module_::import_("gc").attr("collect")();
-      usmm_torch_collect_pools();
-      block = AllocateWithinLimit(lane, bytes);
+      block = AllocateWithinLimit(*lane, bytes);
     }
+    if (block) return *block;
     if (CountsAsOutOfMemory(block.error())) RaiseOutOfMemory(bytes, block.error());
     return *block;
   }
@@ -140,11 +153,11 @@ class CupyAllocator {
 
   std::shared_ptr<const CupyLane> NewLane(const nb::object& cupy_stream, int ordinal) {
     const auto device = nb::cast<Device>(open_device_(ordinal));
-    const auto value = nb::cast<std::uintptr_t>(cupy_stream.attr("ptr"));
-    auto* const handle = reinterpret_cast<NativeStream>(value);
+    auto* const handle =
+        reinterpret_cast<NativeStream>(nb::cast<std::uintptr_t>(cupy_stream.attr("ptr")));
     std::optional<Stream> adopted;
-    if (value < kPerThreadHandle ||
-        (value > kPerThreadHandle && nb::isinstance(cupy_stream, stream_type_))) {
+    if (handle == nullptr || handle == kLegacyHandle ||
+        (handle != kPerThreadHandle && nb::isinstance(cupy_stream, stream_type_))) {
       adopted = *device.AdoptStream(handle);
     }
     return std::make_shared<const CupyLane>(CupyLane{cupy_stream, ordinal, device,
@@ -154,11 +167,8 @@ class CupyAllocator {
 
   std::shared_ptr<CupyBudget> BudgetOf(int ordinal) {
     if (const auto known = budgets_.find(ordinal); known != budgets_.end()) return known->second;
-    const std::size_t* limit = &kNoLimit;
-    if (!limits_.is_none()) {
-      const auto address = nb::cast<std::uintptr_t>(limits_.attr("address")(ordinal));
-      limit = reinterpret_cast<const std::size_t*>(address);
-    }
+    const auto address = nb::cast<std::uintptr_t>(limits_.attr("address")(ordinal));
+    const auto* limit = reinterpret_cast<const std::size_t*>(address);
     return budgets_.try_emplace(ordinal, std::make_shared<CupyBudget>(CupyBudget{limit}))
         .first->second;
   }
@@ -182,15 +192,12 @@ class CupyAllocator {
 }  // namespace
 
 void BindCupyHook(nb::module_& module) {
-  module.def(
-      "cupy_allocator",
-      [](const nb::object& cuda, nb::callable open_device, nb::object limits) {
-        const auto allocator =
-            std::make_shared<CupyAllocator>(cuda, std::move(open_device), std::move(limits));
-        return nb::cpp_function(
-            [allocator](std::size_t bytes) { return allocator->Allocate(bytes); });
-      },
-      nb::arg(), nb::arg(), nb::arg("limits") = nb::none());
+  module.def("cupy_allocator", [](const nb::object& cuda, nb::callable open_device,
+                                  nb::object limits) {
+    const auto allocator =
+        std::make_shared<CupyAllocator>(cuda, std::move(open_device), std::move(limits));
+    return nb::cpp_function([allocator](std::size_t bytes) { return allocator->Allocate(bytes); });
+  });
 }
 
 }  // namespace usmm::python

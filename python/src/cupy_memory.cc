@@ -8,6 +8,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "usmm/adapter.h"
+
 namespace usmm::python {
 namespace {
 
@@ -45,14 +47,14 @@ std::uint64_t ThisThread() {
 
 Result<void> Release(const Memory& memory) {
   const CupyLane& lane = *memory.lane;
-  if (lane.adopted) return lane.pool->FreeOn(memory.block, *lane.adopted, lane.handle == nullptr);
-  if (reinterpret_cast<std::uintptr_t>(lane.handle) == kPerThreadHandle &&
-      memory.thread == ThisThread()) {
-    return FreeAsync(memory.block, lane.stream());
+  const std::uint64_t serial = lane.pool->serial();
+  if (lane.adopted) return internal::FreeInDestructor(memory.block, serial, &*lane.adopted);
+  if (lane.handle == kPerThreadHandle && memory.thread == ThisThread()) {
+    return internal::FreeInDestructor(memory.block, lane.pool->pool(), lane.stream());
   }
   // This calls the driver, which may be busy with a host callback that needs the GIL.
   const nb::gil_scoped_release unlocked;
-  return Free(memory.block);
+  return internal::FreeInDestructor(memory.block, serial, nullptr);
 }
 
 void ReportRefusedFree(const char* reason) {

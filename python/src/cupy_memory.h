@@ -17,8 +17,6 @@
 
 namespace usmm::python {
 
-inline constexpr std::uintptr_t kPerThreadHandle = 2;
-
 // CuPy's own limit for one device, which counts its arrays alone. The GIL guards it.
 struct CupyBudget {
   const std::size_t* limit = nullptr;  // CuPy's default pool keeps it, with 0 for none.

@@ -16,19 +16,18 @@ bool ChecksOverruns(const Pool& pool) {
 // A program that enables peer access through the driver expects to reach all of the other GPU's
 // memory, but mapped pages need a grant of their own. No hook sees that call, and a GPU may read
 // without ever allocating. So every GPU that could be a peer gets the grant, which needs no
-// context.
+// context. A program may well use only its own GPU, so another that fails is passed over.
 std::vector<Device> OpenToPeers(const Device& owner) {
   const std::string& id = owner.info().id;
   const std::size_t colon = id.find(':');
   std::vector<Device> peers;
-  for (int ordinal = 0; colon != std::string::npos; ++ordinal) {
+  constexpr int kMostGpus = 256;
+  for (int ordinal = 0; colon != std::string::npos && ordinal < kMostGpus; ++ordinal) {
     const std::string peer_id = id.substr(0, colon + 1) + std::to_string(ordinal);
     if (peer_id == id) continue;
     const Result<Device> peer = Device::Open(peer_id);
-    if (!peer) break;
-    if (!*peer->CanAccessPeer(owner)) continue;
-    peers.push_back(*peer);
-    owner.OpenPoolsTo(*peer).value();
+    if (peer.code() == ErrorCode::kUnavailable) break;  // It is past the last one.
+    if (peer && owner.OpenPoolsTo(*peer)) peers.push_back(*peer);
   }
   return peers;
 }
@@ -56,6 +55,17 @@ FrameworkPool::FrameworkPool(const Device& device, FrameworkPool* next)
       peers_(OpenToPeers(device)),
       next_(next),
       trimmer_(pool_) {}
+
+Result<void*> FrameworkPool::AllocateAndTrim(std::size_t bytes, StreamRef stream) {
+  trimmer_.NoteRequest(bytes);
+  Result<void*> block = AllocateAligned(bytes, stream);
+  if (!block || !trimmer_.has_unfinished_trim()) return block;
+  // Only a request shows usmm a capture on a bare handle, which the trim must not break. But its
+  // block may lie in the very slab that should go, so it is made again afterwards.
+  PutBack(*block, stream);
+  trimmer_.FinishTrim();
+  return AllocateAligned(bytes, stream);
+}
 
 void FrameworkPool::PutBack(void* block, StreamRef stream) {
   // The stream may be what is failing, and a plain free needs nothing of it.

@@ -7,10 +7,14 @@
 #include <cstdint>
 #include <vector>
 
+#include "python/src/graph_pools.h"
 #include "python/src/idle_trimmer.h"
 #include "usmm/usmm.h"
 
 namespace usmm::python {
+
+inline const auto kLegacyHandle = reinterpret_cast<NativeStream>(1);
+inline const auto kPerThreadHandle = reinterpret_cast<NativeStream>(2);
 
 // Thread-safe, and never destroyed.
 class USMM_API FrameworkPool {
@@ -25,25 +29,21 @@ class USMM_API FrameworkPool {
   // The one object for that device.
   static FrameworkPool& Of(const Device& device);
 
-  // FreeAsync for a tensor or an array, which may die after a reset of the device has destroyed its
-  // stream. The default stream's handle is always valid.
-  Result<void> FreeOn(void* block, const Stream& stream, bool is_default) const {
-    return is_default ? FreeAsync(block, stream)
-                      : internal::FreeInDestructor(block, serial_, &stream);
-  }
+  const Pool& pool() const { return pool_; }
+  // For internal::FreeInDestructor, since a tensor or an array may die after a reset of the device.
+  std::uint64_t serial() const { return serial_; }
 
   // Frees a new block that cannot be handed out after all.
   static void PutBack(void* block, StreamRef stream);
 
   // `bytes` is not 0.
   Result<void*> Allocate(std::size_t bytes, StreamRef stream) {
-    if (!trims_) [[likely]] {
-      return AllocateAligned(bytes, stream);
-    }
-    trimmer_.NoteRequest(bytes);
-    Result<void*> block = AllocateAligned(bytes, stream);
-    if (block) trimmer_.FinishTrim();
-    return block;
+    return GraphPools::RetryAfterCollecting([&] {
+      if (!trims_) [[likely]] {
+        return AllocateAligned(bytes, stream);
+      }
+      return AllocateAndTrim(bytes, stream);
+    });
   }
 
   // The same if the stream's own free memory has such a block, or else null. It never waits.
@@ -63,6 +63,8 @@ class USMM_API FrameworkPool {
 
  private:
   FrameworkPool(const Device& device, FrameworkPool* next);
+
+  Result<void*> AllocateAndTrim(std::size_t bytes, StreamRef stream);
 
   // Asking for an alignment would leave usmm's fast path. But blocks whose sizes are all multiples
   // of 512 lie on multiples of 512, unless another user of the stream puts one between them.

@@ -29,8 +29,8 @@ CudaDriver Load() {
 
 }  // namespace
 
-const CudaDriver& CudaDriver::Get() noexcept {
-  static const CudaDriver driver = Load();
+CudaDriver& CudaDriver::Get() noexcept {
+  static CudaDriver driver = Load();
   return driver;
 }
 

@@ -13,8 +13,8 @@ namespace usmm::python {
 struct USMM_API CudaDriver {
   static constexpr int kSuccess = 0;
 
-  // Call it only after a CUDA device was opened.
-  static const CudaDriver& Get() noexcept;
+  // Call it only after a CUDA device was opened. Tests fill in what their driver lacks.
+  static CudaDriver& Get() noexcept;
 
   int (*exchange_capture_mode)(int* mode);
   int (*capture_info)(void* stream, int* status, std::uint64_t* id, void** graph,

@@ -1,11 +1,13 @@
 #include "python/src/graph_pools.h"
 
 #include <algorithm>
-#include <cstddef>
 #include <iterator>
+#include <new>
 #include <optional>
 #include <stdexcept>
+#include <tuple>
 
+#include "python/src/graph_api.h"
 #include "usmm/adapter.h"
 #include "usmm/usmm.h"
 
@@ -17,12 +19,12 @@ struct Capture {
   void* graph = nullptr;
 };
 
-std::optional<Capture> CaptureOf(const CudaDriver& driver, void* stream) {
+std::optional<Capture> CaptureOf(void* stream) {
   constexpr int kCapturing = 1;
   int status = 0;
   Capture capture;
-  const int result =
-      driver.capture_info(stream, &status, &capture.id, &capture.graph, nullptr, nullptr);
+  const int result = CudaDriver::Get().capture_info(stream, &status, &capture.id, &capture.graph,
+                                                    nullptr, nullptr);
   if (result != CudaDriver::kSuccess || status != kCapturing) return std::nullopt;
   return capture;
 }
@@ -35,34 +37,58 @@ void MakeFirstRequest(int ordinal, void* handle) {
   if (block.code() != ErrorCode::kOutOfMemory) FreeAsync(*block, stream).value();
 }
 
+// Whether it did. A copy that the driver will not destroy stays for the next attempt.
+bool DestroyCopy(void*& copy) {
+  if (copy == nullptr) return false;
+  const CudaDriver& driver = CudaDriver::Get();
+  const RelaxedCaptureMode relaxed(driver);
+  if (driver.graph_destroy(copy) != CudaDriver::kSuccess) return false;
+  copy = nullptr;
+  return true;
+}
+
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): it is created as the library loads.
+GraphPools& GraphPools::instance_ = *new GraphPools();
+constinit std::atomic<unsigned> GraphPools::attention_ = 0;
+
 void GraphPools::Begin(int device, PoolId id, void* stream, StreamFilter filter) {
-  Collect();
   const Key key = {device, id};
+  const bool nested = CaptureOf(stream).has_value();
   std::list<Announced> announced;
-  announced.push_back({key, std::move(filter), CaptureOf(driver_(), stream).has_value()});
+  announced.push_back({key, std::move(filter), nested});
 
   const std::lock_guard lock(mutex_);
-  SharedPool& pool = pools_[key];
-  if (pool.has_uncopied_graph && !announced.front().nested) {
+  CollectLocked();
+  SharedPool& pool = pools_.try_emplace(key, SharedPool{.device = device}).first->second;
+  const auto lacks_copy = [&](const auto& entry) {
+    return entry.second.pool == &pool && entry.second.copy_failed;
+  };
+  if (!nested && std::ranges::any_of(graphs_, lacks_copy)) {
     throw std::runtime_error(
         "usmm: this pool cannot be shared, because the driver cannot copy one of its graphs; "
         "capture into a pool of its own");
   }
-  pool.owner = this;
+  if (pool.generation == 0 || (pool.open_captures == 0 && !nested)) ++pool.generation;
+  ++pool.open_captures;
   ++pool.uses;
-  ++pool.captures;
   announced_.splice(announced_.begin(), announced);
-  attention_ = true;
+  attention_ |= kCapturing;
 }
 
 void GraphPools::End(int device, PoolId id) noexcept {
   const std::lock_guard lock(mutex_);
-  const auto announced = std::ranges::find(announced_, Key(device, id), &Announced::key);
-  if (announced == announced_.end()) return;
-  if (!announced->nested) pools_.at(announced->key).has_unseen_graph = true;
-  announced_.erase(announced);
+  const auto found = pools_.find({device, id});
+  if (found == pools_.end()) return;
+  SharedPool& pool = found->second;
+  if (pool.open_captures > 0) --pool.open_captures;
+  const auto announced = std::ranges::find(announced_, found->first, &Announced::key);
+  if (announced != announced_.end()) {
+    if (!announced->nested) pool.newest_unseen = pool.generation;
+    announced_.erase(announced);
+  }
+  CollectLocked();
 }
 
 void GraphPools::Release(int device, PoolId id) noexcept {
@@ -70,10 +96,9 @@ void GraphPools::Release(int device, PoolId id) noexcept {
   const auto found = pools_.find({device, id});
   if (found == pools_.end()) return;
   SharedPool& pool = found->second;
-  --pool.uses;
+  if (pool.uses > 0) --pool.uses;
   pool.released_at = ++releases_;
-  // A graph that shared with no other keeps its own memory for as long as it needs it.
-  if (pool.captures == 1) DestroyCopies(pool);
+  CollectLocked();
 }
 
 void GraphPools::Join(int device, void* stream) {
@@ -84,8 +109,7 @@ void GraphPools::Join(int device, void* stream) {
   };
   std::unique_lock lock(mutex_);
   if (announced_.empty()) return;
-  const CudaDriver& driver = driver_();
-  const std::optional<Capture> capture = CaptureOf(driver, stream);
+  const std::optional<Capture> capture = CaptureOf(stream);
   if (!capture || find_announced() == announced_.end()) return;
   lock.unlock();
   MakeFirstRequest(device, stream);
@@ -94,79 +118,153 @@ void GraphPools::Join(int device, void* stream) {
   if (announced == announced_.end()) return;
 
   SharedPool& pool = pools_.at(announced->key);
-  if (std::ranges::find(pool.copies, capture->id, &Copy::capture) == pool.copies.end()) {
+  const auto [first, last] = graphs_.equal_range(capture->id);
+  if (std::none_of(first, last, [&](const auto& entry) { return entry.second.pool == &pool; })) {
+    Graph& graph =
+        graphs_.emplace(std::piecewise_construct, std::tuple(capture->id), std::tuple())->second;
+    graph.pool = &pool;
+    graph.generation = pool.generation;
+    const CudaDriver& driver = CudaDriver::Get();
     const RelaxedCaptureMode relaxed(driver);
-    Copy& copy = pool.copies.emplace_back(Copy{capture->id, nullptr});
-    if (driver.graph_clone(&copy.graph, capture->graph) != CudaDriver::kSuccess) {
-      copy.graph = nullptr;
-      pool.has_uncopied_graph = true;
-    }
+    graph.copy_failed = driver.graph_clone(&graph.copy, capture->graph) != CudaDriver::kSuccess;
+    if (graph.copy_failed) graph.copy = nullptr;
     // After the copy is made, which would otherwise count as the graph still living.
-    if (!WatchGraph(pool, capture->graph)) pool.has_unseen_graph = true;
+    if (!Watch(graph, capture->graph)) pool.newest_unseen = pool.generation;
   }
   announced_.erase(announced);
 }
 
-// A capture that fails is never released, so the driver's word on the graphs is what counts.
+void GraphPools::BeforeRequest(int device, void* stream) {
+  // A capture that C++ code began is first seen here.
+  Join(device, stream);
+  if ((attention_ & kGraphDied) != 0) Collect();
+}
+
+void GraphPools::AfterRequest(void* stream, const void* block) noexcept {
+  if ((attention_ & kCapturing) == 0) return;
+  const std::optional<Capture> capture = CaptureOf(stream);
+  if (!capture) return;
+  const std::lock_guard lock(mutex_);
+  for (auto [entry, last] = graphs_.equal_range(capture->id); entry != last; ++entry) {
+    try {
+      entry->second.blocks.insert(block);
+    } catch (const std::bad_alloc&) {
+      entry->second.blocks_missing = true;
+    }
+  }
+}
+
 bool GraphPools::Collect() noexcept {
   const std::lock_guard lock(mutex_);
-  if (!attention_.exchange(!announced_.empty())) return false;
-  const std::size_t before = pools_.size();
-  for (auto entry = pools_.begin(); entry != pools_.end();) {
-    auto& [key, pool] = *entry;
-    const bool is_over = pool.living_graphs == 0 && !pool.has_unseen_graph &&
-                         std::ranges::find(announced_, key, &Announced::key) == announced_.end();
-    if (is_over) DestroyCopies(pool);
-    entry = is_over && pool.copies.empty() ? pools_.erase(entry) : std::next(entry);
-  }
-  return pools_.size() < before;
+  return CollectLocked();
 }
 
 void GraphPools::CollectAfter(int device, const std::function<bool()>& synchronize) {
   std::unique_lock lock(mutex_);
   const std::uint64_t releases_before = releases_;
   lock.unlock();
-  if (synchronize()) {
-    lock.lock();
-    for (auto& [key, pool] : pools_) {
-      if (key.first != device || pool.uses > 0 || pool.released_at > releases_before) continue;
-      DestroyCopies(pool);
-      pool.has_unseen_graph = false;
-      attention_ = true;
-    }
-    lock.unlock();
+  const bool synchronized = synchronize();
+  lock.lock();
+  const auto is_over = [&](const SharedPool& pool) {
+    return synchronized && pool.device == device && pool.uses == 0 &&
+           pool.released_at <= releases_before;
+  };
+  for (auto& [capture, graph] : graphs_) {
+    if (is_over(*graph.pool)) DestroyCopy(graph.copy);
   }
-  Collect();
+  for (auto& [key, pool] : pools_) {
+    if (is_over(pool)) pool.newest_unseen = 0;
+  }
+  CollectLocked();
+}
+
+bool GraphPools::CollectLocked() noexcept {
+  attention_ &= ~kGraphDied;
+  CountGraphs();
+  bool any_destroyed = false;
+  for (auto entry = graphs_.begin(); entry != graphs_.end();) {
+    Graph& graph = entry->second;
+    const bool needed = OthersMayUse(graph);
+    if (!needed && DestroyCopy(graph.copy)) any_destroyed = true;
+    const bool stays = needed || graph.counted_alive || graph.copy != nullptr;
+    if (stays) ++graph.pool->graphs;
+    entry = stays ? std::next(entry) : graphs_.erase(entry);
+  }
+
+  bool capturing = false;
+  for (auto entry = pools_.begin(); entry != pools_.end();) {
+    SharedPool& pool = entry->second;
+    // After a capture that fails, End and Release may come late or never.
+    if (pool.newest_living < pool.generation) pool.open_captures = 0;
+    if (pool.open_captures > 0) capturing = true;
+    const bool stays = pool.uses > 0 || pool.graphs > 0 || pool.newest_living > 0;
+    entry = stays ? std::next(entry) : pools_.erase(entry);
+  }
+  if (!capturing && announced_.empty()) attention_ &= ~kCapturing;
+  return any_destroyed;
+}
+
+// A graph that is unseen, or only announced, counts as alive.
+void GraphPools::CountGraphs() {
+  const auto count = [](SharedPool& pool, Generation generation) {
+    const auto [older, newer] = std::minmax({generation, pool.newest_living});
+    pool.second_newest_living = std::max(pool.second_newest_living, older);
+    pool.newest_living = newer;
+  };
+  for (auto& [key, pool] : pools_) {
+    pool.graphs = 0;
+    pool.newest_living = pool.newest_unseen;
+    pool.second_newest_living = 0;
+  }
+  for (const Announced& announced : announced_) {
+    SharedPool& pool = pools_.find(announced.key)->second;
+    count(pool, pool.generation);
+  }
+  for (auto& [capture, graph] : graphs_) {
+    graph.counted_alive = graph.alive;
+    if (graph.counted_alive) count(*graph.pool, graph.generation);
+  }
+}
+
+bool GraphPools::OthersMayUse(Graph& graph) {
+  const SharedPool& pool = *graph.pool;
+  const bool is_newest = graph.counted_alive && graph.generation == pool.newest_living;
+  const Generation newest_other = is_newest ? pool.second_newest_living : pool.newest_living;
+  if (newest_other >= graph.generation) return true;
+  return pool.uses > 0 && (graph.counted_alive || HasLiveBlock(graph));
+}
+
+// While the copy lives, the address of a freed block goes to no one else.
+bool GraphPools::HasLiveBlock(Graph& graph) {
+  try {
+    while (!graph.blocks.empty() && !QueryPointer(*graph.blocks.begin())) {
+      graph.blocks.erase(graph.blocks.begin());
+    }
+  } catch (const std::bad_alloc&) {
+    return true;
+  }
+  return graph.blocks_missing || !graph.blocks.empty();
 }
 
 // On a thread of the driver, which forbids driver calls here.
-void GraphPools::OnGraphDead(void* pool) {
-  GraphPools& owner = *static_cast<SharedPool*>(pool)->owner;
-  if (--static_cast<SharedPool*>(pool)->living_graphs == 0) owner.attention_ = true;
+void GraphPools::OnGraphDead(void* graph) {
+  static_cast<Graph*>(graph)->alive = false;
+  attention_ |= kGraphDied;
 }
 
-bool GraphPools::WatchGraph(SharedPool& pool, void* graph) const {
+bool GraphPools::Watch(Graph& graph, void* handle) {
   constexpr unsigned kNoDestructorSync = 1;
   constexpr unsigned kMoveToGraph = 1;
-  const CudaDriver& driver = driver_();
+  const CudaDriver& driver = CudaDriver::Get();
   void* object = nullptr;
-  if (driver.user_object_create(&object, &pool, OnGraphDead, 1, kNoDestructorSync) !=
+  if (driver.user_object_create(&object, &graph, OnGraphDead, 1, kNoDestructorSync) !=
       CudaDriver::kSuccess) {
     return false;
   }
-  ++pool.living_graphs;
-  if (driver.graph_retain(graph, object, 1, kMoveToGraph) == CudaDriver::kSuccess) return true;
+  graph.alive = true;
+  if (driver.graph_retain(handle, object, 1, kMoveToGraph) == CudaDriver::kSuccess) return true;
   driver.user_object_release(object, 1);
   return false;
-}
-
-// A copy that the driver will not destroy stays for the next attempt.
-void GraphPools::DestroyCopies(SharedPool& pool) const {
-  const CudaDriver& driver = driver_();
-  const RelaxedCaptureMode relaxed(driver);
-  std::erase_if(pool.copies, [&](const Copy& copy) {
-    return copy.graph == nullptr || driver.graph_destroy(copy.graph) == CudaDriver::kSuccess;
-  });
 }
 
 }  // namespace usmm::python

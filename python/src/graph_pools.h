@@ -2,8 +2,11 @@
 //
 // usmm gives a capture's memory back when that capture's graph dies. But a graph may use what any
 // earlier capture of its pool allocated, with no call to the allocator. A copy of a graph keeps its
-// memory too, so each graph is copied as its capture begins, while it is still empty. The copies
-// are destroyed once every graph of the pool is dead and its launches have finished.
+// memory too, so each graph is copied as its capture begins, while it is still empty.
+//
+// A copy stays while another graph may use that memory: one that is alive and was not captured
+// wholly before it, or one that is yet to be captured. The latter needs a pool that is still in
+// use, and can reach a dead graph's memory only through a block that is still live.
 #ifndef USMM_PYTHON_SRC_GRAPH_POOLS_H_
 #define USMM_PYTHON_SRC_GRAPH_POOLS_H_
 
@@ -13,10 +16,9 @@
 #include <list>
 #include <map>
 #include <mutex>
+#include <unordered_set>
 #include <utility>
-#include <vector>
 
-#include "python/src/graph_api.h"
 #include "usmm/export.h"
 
 namespace usmm::python {
@@ -24,11 +26,11 @@ namespace usmm::python {
 using PoolId = std::pair<unsigned long long, unsigned long long>;  // c10::MempoolId_t
 using StreamFilter = std::function<bool(void* stream)>;
 
-// Thread-safe. It must outlive the graphs. A call that throws has changed nothing.
+// Thread-safe. A call that throws has changed nothing.
 class USMM_API GraphPools {
  public:
-  // `driver` is first called when a pool is first used.
-  explicit GraphPools(const CudaDriver& (*driver)()) : driver_(driver) {}
+  // The one object, which is never destroyed.
+  static GraphPools& Get() noexcept { return instance_; }
 
   // PyTorch's three calls. Begin comes before the capture begins, and End after it has ended.
   // `stream` is the current one, and `filter` tells the streams of the capture.
@@ -40,35 +42,58 @@ class USMM_API GraphPools {
   // in the capture as can be: the copy also keeps what other libraries have tied to the graph.
   void Join(int device, void* stream);
 
-  // Gives back the memory of the pools whose graphs are all dead. Returns whether there were any.
+  // Whether a request has to call BeforeRequest and AfterRequest.
+  static bool needs_attention() { return attention_.load(std::memory_order_relaxed) != 0; }
+  void BeforeRequest(int device, void* stream);
+  void AfterRequest(void* stream, const void* block) noexcept;
+
+  // Gives back the memory that no graph can use any more. Returns whether there was any.
   bool Collect() noexcept;
   // Runs `synchronize`, which returns whether it waited for all work on the device, and collects.
   // That also covers pools with a graph that never joined, and whose end is therefore unknown.
   void CollectAfter(int device, const std::function<bool()>& synchronize);
 
-  // Whether Join or Collect may have something to do.
-  bool needs_attention() const { return attention_.load(std::memory_order_relaxed); }
+  // Runs a call that returns a Result, and again if it failed while dead graphs held memory.
+  template <typename Call>
+  static auto RetryAfterCollecting(const Call& call) {
+    auto result = call();
+    if (!result) [[unlikely]] {
+      if (Get().Collect()) result = call();
+    }
+    return result;
+  }
 
   // For a fork.
   std::mutex& mutex() { return mutex_; }
 
  private:
   using Key = std::pair<int, PoolId>;
-
-  struct Copy {
-    std::uint64_t capture;
-    void* graph;
-  };
+  // Orders the captures of a pool, from 1. Captures that overlap have the same.
+  using Generation = std::uint64_t;
 
   struct SharedPool {
-    GraphPools* owner = nullptr;
-    int uses = 0;                        // Calls of Begin, less those of Release.
-    int captures = 0;                    // Calls of Begin.
-    std::atomic<int> living_graphs = 0;  // Of those that joined. The driver's thread lowers it.
-    bool has_unseen_graph = false;
-    bool has_uncopied_graph = false;
+    int device = 0;
+    int uses = 0;           // Calls of Begin, less those of Release.
+    int open_captures = 0;  // Calls of Begin, less those of End.
+    Generation generation = 0;
+    Generation newest_unseen = 0;   // Of the graphs whose death is not reported.
     std::uint64_t released_at = 0;  // The value of releases_ after its latest Release.
-    std::vector<Copy> copies;
+
+    // Counted afresh by each collection.
+    int graphs = 0;
+    Generation newest_living = 0;
+    Generation second_newest_living = 0;
+  };
+
+  struct Graph {
+    SharedPool* pool = nullptr;
+    Generation generation = 0;
+    std::atomic<bool> alive = false;  // The driver's thread clears it, after the last launch.
+    bool counted_alive = false;       // What the latest collection saw.
+    void* copy = nullptr;
+    bool copy_failed = false;
+    std::unordered_set<const void*> blocks;  // Those of its capture that may still be live.
+    bool blocks_missing = false;             // The heap failed while they were noted.
   };
 
   // A capture between Begin and Join.
@@ -78,16 +103,26 @@ class USMM_API GraphPools {
     bool nested;  // It is part of a running capture, such as the body of a conditional node.
   };
 
-  static void OnGraphDead(void* pool);
-  bool WatchGraph(SharedPool& pool, void* graph) const;
-  void DestroyCopies(SharedPool& pool) const;
+  // The bits of attention_.
+  static constexpr unsigned kCapturing = 1;
+  static constexpr unsigned kGraphDied = 2;
 
-  const CudaDriver& (*const driver_)();
-  std::atomic<bool> attention_ = false;
+  GraphPools() = default;
 
-  std::mutex mutex_;  // Guards what follows. Never held across a call to usmm.
+  static void OnGraphDead(void* graph);
+  static bool Watch(Graph& graph, void* handle);
+  static bool HasLiveBlock(Graph& graph);
+  static bool OthersMayUse(Graph& graph);
+  void CountGraphs();
+  bool CollectLocked() noexcept;
+
+  static GraphPools& instance_;
+  static std::atomic<unsigned> attention_;
+
+  std::mutex mutex_;  // Guards what follows. Never held across a call to usmm that may wait.
   std::map<Key, SharedPool> pools_;
-  std::list<Announced> announced_;  // The newest first.
+  std::multimap<std::uint64_t, Graph> graphs_;  // By the id of the capture.
+  std::list<Announced> announced_;              // The newest first.
   std::uint64_t releases_ = 0;
 };
 

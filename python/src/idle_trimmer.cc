@@ -5,9 +5,12 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
+#include <exception>
 #include <mutex>
 #include <new>
 #include <thread>
+
+#include "python/src/graph_pools.h"
 
 namespace usmm::python {
 namespace {
@@ -19,6 +22,7 @@ using std::chrono::milliseconds;
 constexpr milliseconds kShortestPeriod(250);
 constexpr milliseconds kLongestPeriod(16'000);
 constexpr int kPeriodGrowth = 4;
+constexpr milliseconds kPeriodWithNoThread(1000);
 
 // Keeps the threads out of the driver while the process exits.
 constinit std::mutex trim_mutex;
@@ -30,6 +34,12 @@ void StopTrimming() {
   if (process_with_threads != getpid()) return;
   const std::lock_guard lock(trim_mutex);
   exiting = true;
+}
+
+void StopTrimmingAtExit() {
+  if (process_with_threads.exchange(getpid()) != 0 || std::atexit(StopTrimming) == 0) return;
+  process_with_threads = 0;
+  throw std::bad_alloc();
 }
 
 }  // namespace
@@ -44,29 +54,36 @@ void IdleTrimmer::NoteRequest(std::size_t bytes) {
 void IdleTrimmer::FinishTrim() {
   if (!has_unfinished_trim()) return;
   try {
-    if (const Result<std::size_t> released = pool_.Trim(left_to_keep_.exchange(kUnlimited))) {
+    const Result<std::size_t> released = pool_.Trim(left_to_keep_.exchange(kUnlimited));
+    milliseconds pause(0);
+    if (released && *released > 0) {
       finished_bytes_ += *released;
+    } else {
+      pause = std::clamp(2 * request_trim_pause_.load(), kShortestPeriod, kLongestPeriod);
     }
+    request_trim_pause_ = pause;
+    next_request_trim_ = Clock::now() + pause;
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next period tries again.
   }
 }
 
 void IdleTrimmer::Start() {
-  if (started_.exchange(true)) return;
+  const Clock::time_point now = Clock::now();
+  if (now < next_start_.load() || started_.exchange(true)) return;
   try {
-    if (std::atexit(StopTrimming) != 0) throw std::bad_alloc();
-    process_with_threads = getpid();
+    StopTrimmingAtExit();
     std::thread(&IdleTrimmer::Run, this).detach();
-  } catch (...) {
+  } catch (const std::exception&) {
+    next_start_ = now + kPeriodWithNoThread;
+    LeaveToARequest(EndPeriod());
     started_ = false;
-    throw;
   }
 }
 
 void IdleTrimmer::Run() {
   milliseconds period = kShortestPeriod;
   milliseconds since_trim(0);
-  std::size_t regrown_at = kUnlimited;  // Reserved bytes that show the last trim to be a mistake.
+  std::size_t regrown_at = kUnlimited;  // The size at which half of the last trim has come back.
   std::size_t reserved = 0;             // At the last look.
   for (;;) {
     std::this_thread::sleep_for(period);
@@ -74,7 +91,8 @@ void IdleTrimmer::Run() {
     const std::lock_guard lock(trim_mutex);
     if (exiting) return;
     try {
-      // A request's trim shows as a mistake in the same way as the thread's own.
+      GraphPools::Get().Collect();
+      // If requests have trimmed since the last look, watch for regrowth after that too.
       if (const std::size_t released = finished_bytes_.exchange(0); released > 0) {
         regrown_at = reserved - std::min(reserved, released / 2);
         since_trim = {};
@@ -98,21 +116,30 @@ void IdleTrimmer::Run() {
   }
 }
 
-std::size_t IdleTrimmer::TrimUnneeded() {
+std::size_t IdleTrimmer::EndPeriod() {
   left_to_keep_ = kUnlimited;
   const PoolStats stats = pool_.stats();
   const std::size_t most = std::max(most_live_.exchange(stats.live_bytes), stats.live_bytes);
   const std::size_t least = std::min(least_live_.exchange(stats.live_bytes), stats.live_bytes);
-  if (most >= stats.reserved_bytes) return 0;
+  if (most >= stats.reserved_bytes) return kUnlimited;
   // Blocks that come and go also need the holes between them.
   const std::size_t keep = std::max(pool_.release_threshold(), most + (most - least) / 2);
-  if (stats.reserved_bytes <= keep) return 0;
+  return stats.reserved_bytes > keep ? keep : kUnlimited;
+}
+
+std::size_t IdleTrimmer::TrimUnneeded() {
+  const std::size_t keep = EndPeriod();
+  if (keep == kUnlimited) return 0;
   const Result<std::size_t> released = pool_.TrimInBackground(keep);
-  // Cached memory that stayed lies in slabs. Pending memory is not worth a request's time.
+  if (!released) return 0;
+  // Memory that is neither live nor pending, and yet stayed, may be idle slabs.
   const PoolStats left = pool_.stats();
-  if (released && *released == 0 && left.cached_bytes > 0 && left.pending_bytes == 0)
-    left_to_keep_ = keep;
-  return released ? *released : 0;
+  if (*released == 0 && left.live_bytes + left.cached_bytes > keep) LeaveToARequest(keep);
+  return *released;
+}
+
+void IdleTrimmer::LeaveToARequest(std::size_t keep) {
+  if (Clock::now() >= next_request_trim_.load()) left_to_keep_ = keep;
 }
 
 }  // namespace usmm::python

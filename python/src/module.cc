@@ -11,7 +11,7 @@
 #include <string_view>
 
 #include "python/src/cupy_hook.h"
-#include "python/src/torch_hook.h"
+#include "python/src/graph_pools.h"
 #include "usmm/adapter.h"
 #include "usmm/usmm.h"
 
@@ -49,25 +49,18 @@ Device Open(std::string_view id) {
                                    : device;
 }
 
-// For a call that may fail because PyTorch's dead graphs still hold memory.
-template <typename Call>
-auto RetryWithDeadGraphsCollected(const Call& call) {
-  auto result = call();
-  return !result && usmm_torch_collect_pools() ? call() : result;
-}
-
 std::uintptr_t Allocate(const Pool& pool, std::size_t bytes, std::size_t alignment) {
   return reinterpret_cast<std::uintptr_t>(
-      *RetryWithDeadGraphsCollected([&] { return pool.Allocate(bytes, alignment); }));
+      *GraphPools::RetryAfterCollecting([&] { return pool.Allocate(bytes, alignment); }));
 }
 
 void SetMaxSize(const Pool& pool, std::size_t bytes) {
-  RetryWithDeadGraphsCollected([&] { return pool.SetMaxSize(bytes); }).value();
+  GraphPools::RetryAfterCollecting([&] { return pool.SetMaxSize(bytes); }).value();
 }
 
 std::size_t Trim(const Pool& pool, std::size_t keep) {
-  const std::size_t released = *pool.Trim(keep);
-  return released + (usmm_torch_collect_pools() ? *pool.Trim(keep) : 0);
+  GraphPools::Get().Collect();
+  return *pool.Trim(keep);
 }
 
 void BindDevices(nb::module_& module) {
@@ -88,6 +81,8 @@ void BindDevices(nb::module_& module) {
       });
   nb::class_<Device>(module, "Device")
       .def_prop_ro("info", [](const Device& device) { return device.info(); })
+      .def("was_reset", &internal::WasReset)
+      .def("copy_caps_to", &internal::CopyCaps, Unlocked())
       .def("pool", [](const Device& device, std::string_view kind) {
         return device.pool(*ParseKind(kind));
       });

@@ -22,9 +22,6 @@
 namespace usmm::python {
 namespace {
 
-void* const kLegacyHandle = reinterpret_cast<void*>(1);
-void* const kPerThreadHandle = reinterpret_cast<void*>(2);
-
 // Of a fixed size, because it may have to say that the host's heap has failed.
 using Reason = std::array<char, 1024>;
 
@@ -32,7 +29,6 @@ struct State {
   State();
 
   TorchLanes lanes;
-  GraphPools graph_pools{CudaDriver::Get};
   std::atomic<bool> any_refused_free = false;
   std::mutex refused_free_mutex;
   Reason refused_free = {};
@@ -45,11 +41,11 @@ State& state = *new State();
 // A forked DataLoader worker may free the tensors and graphs that it inherits.
 State::State() {
   const auto lock = [] {
-    std::lock(state.lanes.mutex(), state.graph_pools.mutex(), state.refused_free_mutex);
+    std::lock(state.lanes.mutex(), GraphPools::Get().mutex(), state.refused_free_mutex);
   };
   const auto unlock = [] {
     state.lanes.mutex().unlock();
-    state.graph_pools.mutex().unlock();
+    GraphPools::Get().mutex().unlock();
     state.refused_free_mutex.unlock();
   };
   pthread_atfork(lock, unlock, unlock);
@@ -94,34 +90,34 @@ const TorchLane* FindLane(int device, void* handle) {
   throw std::runtime_error(error);
 }
 
-[[gnu::cold]] void* RetryOrThrow(FrameworkPool& pool, std::size_t bytes, StreamRef stream,
-                                 Result<void*> block) {
-  if (block.code() == ErrorCode::kOutOfMemory && state.graph_pools.Collect()) {
-    block = pool.Allocate(bytes, stream);
+[[gnu::cold]] void* RetryOrThrow(const Error& error, std::size_t bytes, const TorchLane* lane,
+                                 int device, void* handle) {
+  if (error.code == ErrorCode::kDriverGone && lane != nullptr) {
+    state.lanes.UseDevice(device);
+    const bool was_reset = state.lanes.Find(device, handle) != lane;
+    if (was_reset) return usmm_torch_alloc(bytes, device, handle);
   }
   // PyTorch would take null for a tensor's address.
-  if (!block) ThrowRefusal(block.error());
-  return *block;
+  ThrowRefusal(error);
 }
 
-void* AllocateOrThrow(FrameworkPool& pool, std::size_t bytes, StreamRef stream) {
-  const Result<void*> block = pool.Allocate(bytes, stream);
-  return block ? *block : RetryOrThrow(pool, bytes, stream, block);
-}
-
-// For a block that is not freed on the home lane.
-[[gnu::noinline]] void* AllocateAway(std::size_t bytes, const TorchLane* lane, int device,
-                                     void* handle) {
+// For a block that is not freed on the home lane, or that may be part of a shared pool.
+[[gnu::noinline]] void* AllocateInGeneral(std::size_t bytes, const TorchLane* lane, int device,
+                                          void* handle) {
+  if (GraphPools::needs_attention()) GraphPools::Get().BeforeRequest(device, handle);
   FrameworkPool& pool = lane != nullptr ? *lane->pool : state.lanes.UseDevice(device);
   const StreamRef stream = lane != nullptr ? lane->stream : CudaDevice(device).Borrow(handle);
-  void* const block = AllocateOrThrow(pool, bytes, stream);
+  const Result<void*> block = pool.Allocate(bytes, stream);
+  if (!block) return RetryOrThrow(block.error(), bytes, lane, device, handle);
+  if (GraphPools::needs_attention()) GraphPools::Get().AfterRequest(handle, *block);
+  if (state.lanes.IsHome(lane)) return *block;
   try {
-    state.lanes.FreeLaterOn(lane, block);
+    state.lanes.FreeLaterBy({pool.serial(), lane != nullptr ? &lane->stream : nullptr}, *block);
   } catch (...) {
-    FrameworkPool::PutBack(block, stream);
+    FrameworkPool::PutBack(*block, stream);
     throw;
   }
-  return block;
+  return *block;
 }
 
 // PyTorch's versions of these five put every block in a table of their own, which takes longer than
@@ -164,7 +160,8 @@ void RecordStream(void* /*allocator*/, const DataPtr& tensor, TorchStream stream
   const TorchLane* lane = torch->IsExternal(stream) ? FindLane(stream.device, handle)
                                                     : &state.lanes.Adopt(stream.device, handle);
   if (lane != nullptr) return RecordUse(tensor.data, lane->stream).value();
-  state.lanes.FreeLaterOn(nullptr, block->base);
+  if (block->pool)
+    state.lanes.FreeLaterBy({internal::SerialOf(*block->pool), nullptr}, block->base);
 }
 
 // PyTorch's versions of these two serve only memory from cudaMalloc, not mapped pages.
@@ -215,21 +212,17 @@ void* usmm_torch_alloc(std::size_t bytes, int device, void* stream) {
   if (state.any_refused_free.load(std::memory_order_relaxed)) ThrowRefusedFree();
   if (bytes == 0) return nullptr;
   const TorchLane* lane = FindLane(device, stream);
-  if (state.graph_pools.needs_attention()) [[unlikely]] {
-    // A capture that C++ code began is first seen here.
-    state.graph_pools.Join(device, stream);
-    state.graph_pools.Collect();
+  if (GraphPools::needs_attention() || !state.lanes.IsHome(lane)) {
+    return AllocateInGeneral(bytes, lane, device, stream);
   }
-  if (!state.lanes.IsHome(lane)) return AllocateAway(bytes, lane, device, stream);
-  return AllocateOrThrow(*lane->pool, bytes, lane->stream);
+  const Result<void*> block = lane->pool->Allocate(bytes, lane->stream);
+  return block ? *block : RetryOrThrow(block.error(), bytes, lane, device, stream);
 }
 
 void usmm_torch_free(void* block) noexcept {
   try {
-    const TorchLane* lane = state.lanes.TakeLaneOf(block);
-    const Result<void> freed =
-        lane != nullptr ? lane->pool->FreeOn(block, lane->stream, lane->handle == nullptr)
-                        : Free(block);
+    const FreeRoute route = state.lanes.TakeRouteOf(block);
+    const Result<void> freed = internal::FreeInDestructor(block, route.pool_serial, route.stream);
     if (!freed && freed.code() != ErrorCode::kDriverGone) freed.value();
   } catch (const std::exception& exception) {
     KeepRefusedFree(exception.what());
@@ -241,33 +234,32 @@ const char* usmm_torch_adopt_stream(int device, void* stream) noexcept {
     if (stream == kPerThreadHandle) {
       throw std::invalid_argument("the per-thread stream ends with its thread");
     }
+    state.lanes.UseDevice(device);  // After a reset, the handle may be that of an old lane.
     state.lanes.Adopt(device, stream);
   });
 }
 
 void usmm_torch_begin_pool(int device, PoolId pool, StreamFilter filter) {
   void* const stream = CurrentHandle(device);
+  state.lanes.UseDevice(device);
   // usmm makes no device-wide wait while a stream that it knows is capturing.
   FindLane(device, stream);
-  state.lanes.UseDevice(device);
-  state.graph_pools.Begin(device, pool, stream, std::move(filter));
+  GraphPools::Get().Begin(device, pool, stream, std::move(filter));
 }
 
 // After a failure, the capture's first request tries again, and can report it.
 void usmm_torch_capture_began() noexcept {
   ReasonForFailure([] {
     const TorchStream stream = torch->CurrentStream();
-    state.graph_pools.Join(stream.device, torch->Handle(stream));
+    GraphPools::Get().Join(stream.device, torch->Handle(stream));
   });
 }
 
-void usmm_torch_end_pool(int device, PoolId pool) noexcept { state.graph_pools.End(device, pool); }
+void usmm_torch_end_pool(int device, PoolId pool) noexcept { GraphPools::Get().End(device, pool); }
 
 void usmm_torch_release_pool(int device, PoolId pool) noexcept {
-  state.graph_pools.Release(device, pool);
+  GraphPools::Get().Release(device, pool);
 }
-
-bool usmm_torch_collect_pools() noexcept { return state.graph_pools.Collect(); }
 
 void usmm_torch_empty_cache() {
   for (const int ordinal : state.lanes.DevicesInUse()) {
@@ -275,7 +267,7 @@ void usmm_torch_empty_cache() {
     // PyTorch's allocator waits here too. That would break a capture, so usmm refuses during one,
     // but it may not have seen that of an external stream.
     const bool may_wait = torch == nullptr || !torch->IsExternal(torch->CurrentStream(ordinal));
-    state.graph_pools.CollectAfter(ordinal, [&] { return may_wait && device.Synchronize(); });
+    GraphPools::Get().CollectAfter(ordinal, [&] { return may_wait && device.Synchronize(); });
     static_cast<void>(device.pool(Kind::kDevice).Trim().value());
   }
 }

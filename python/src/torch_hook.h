@@ -33,9 +33,6 @@ USMM_API void usmm_torch_end_pool(int device, usmm::python::PoolId pool) noexcep
 USMM_API void usmm_torch_release_pool(int device, usmm::python::PoolId pool) noexcept;
 // Tells that the current stream has just begun a capture.
 USMM_API void usmm_torch_capture_began() noexcept;
-// Gives the memory of dead pools back to usmm, as PyTorch's next request would. Returns whether
-// there were any. The driver reports a dead graph late, so ask again after running out of memory.
-USMM_API bool usmm_torch_collect_pools() noexcept;
 
 USMM_API void usmm_torch_empty_cache();
 

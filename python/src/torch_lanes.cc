@@ -27,26 +27,36 @@ const TorchLane& TorchLanes::Adopt(int device, void* handle) {
 FrameworkPool& TorchLanes::UseDevice(int device) {
   FrameworkPool& pool = FrameworkPool::Of(CudaDevice(device));
   const std::lock_guard lock(mutex_);
-  devices_.insert(device);
+  if (std::exchange(devices_[device], &pool) == &pool) return pool;
+  for (auto next = lanes_.begin(); next != lanes_.end();) {
+    const auto entry = next++;
+    if (entry->second.device == device && entry->second.pool != &pool) {
+      retired_.insert(lanes_.extract(entry));
+    }
+  }
+  last_ = nullptr;
   return pool;
 }
 
-std::set<int> TorchLanes::DevicesInUse() {
+std::vector<int> TorchLanes::DevicesInUse() {
   const std::lock_guard lock(mutex_);
-  return devices_;
+  std::vector<int> ordinals;
+  ordinals.reserve(devices_.size());
+  for (const auto& [ordinal, pool] : devices_) ordinals.push_back(ordinal);
+  return ordinals;
 }
 
-void TorchLanes::FreeLaterOn(const TorchLane* lane, const void* block) {
+void TorchLanes::FreeLaterBy(FreeRoute route, const void* block) {
   const std::lock_guard lock(mutex_);
-  away_.Set(block, lane);
+  away_.Set(block, route);
   any_away_.store(true, std::memory_order_relaxed);
 }
 
-const TorchLane* TorchLanes::TakeAway(const void* block) noexcept {
+FreeRoute TorchLanes::TakeAway(const void* block) noexcept {
   const std::lock_guard lock(mutex_);
-  const std::optional<const TorchLane*> lane = away_.Take(block);
+  const std::optional<FreeRoute> route = away_.Take(block);
   any_away_.store(!away_.empty(), std::memory_order_relaxed);
-  return lane ? *lane : home_.load();
+  return route ? *route : HomeRoute();
 }
 
 }  // namespace usmm::python

@@ -8,10 +8,11 @@
 #define USMM_PYTHON_SRC_TORCH_LANES_H_
 
 #include <atomic>
+#include <cstdint>
 #include <map>
 #include <mutex>
-#include <set>
 #include <utility>
+#include <vector>
 
 #include "python/src/block_map.h"
 #include "python/src/framework_pool.h"
@@ -27,6 +28,12 @@ struct TorchLane {
   Stream stream;
 };
 
+// How a block is freed: the arguments of internal::FreeInDestructor.
+struct FreeRoute {
+  std::uint64_t pool_serial = 0;
+  const Stream* stream = nullptr;  // Null means Free.
+};
+
 // Thread-safe. A call that throws has changed nothing.
 class TorchLanes {
  public:
@@ -40,20 +47,19 @@ class TorchLanes {
   }
   const TorchLane& Adopt(int device, void* handle);
 
-  // The pool of a device, which counts as in use from now on.
+  // The pool of a device, which counts as in use from now on. After a reset it is a new one, and
+  // the lanes of the old one are no longer found.
   FrameworkPool& UseDevice(int device);
-  std::set<int> DevicesInUse();
+  std::vector<int> DevicesInUse();
 
-  // Blocks of the first lane need no FreeLaterOn, so a program with one stream looks nothing up.
+  // Blocks of the first lane need no FreeLaterBy, so a program with one stream looks nothing up.
   bool IsHome(const TorchLane* lane) const {
     return lane != nullptr && lane == home_.load(std::memory_order_relaxed);
   }
-  // A null lane means Free.
-  void FreeLaterOn(const TorchLane* lane, const void* block);
+  void FreeLaterBy(FreeRoute route, const void* block);
   // Whatever set `any_away_` for a block happens before that block's free.
-  const TorchLane* TakeLaneOf(const void* block) noexcept {
-    return any_away_.load(std::memory_order_relaxed) ? TakeAway(block)
-                                                     : home_.load(std::memory_order_acquire);
+  FreeRoute TakeRouteOf(const void* block) noexcept {
+    return any_away_.load(std::memory_order_relaxed) ? TakeAway(block) : HomeRoute();
   }
 
   // For a fork.
@@ -61,7 +67,11 @@ class TorchLanes {
 
  private:
   const TorchLane* Search(int device, void* handle);
-  const TorchLane* TakeAway(const void* block) noexcept;
+  FreeRoute TakeAway(const void* block) noexcept;
+  FreeRoute HomeRoute() const {
+    const TorchLane* home = home_.load(std::memory_order_acquire);
+    return home != nullptr ? FreeRoute{home->pool->serial(), &home->stream} : FreeRoute();
+  }
 
   // These keep the mutex off the usual path.
   std::atomic<const TorchLane*> last_ = nullptr;
@@ -69,9 +79,11 @@ class TorchLanes {
   std::atomic<bool> any_away_ = false;
 
   std::mutex mutex_;  // Guards what follows. Never held across a call to usmm.
-  std::map<std::pair<int, void*>, TorchLane> lanes_;  // Only grows, so a lane never moves.
-  std::set<int> devices_;
-  BlockMap<const TorchLane*> away_;
+  std::map<std::pair<int, void*>, TorchLane> lanes_;
+  // Those from before a reset, which blocks still point to. A lane is never moved or destroyed.
+  std::multimap<std::pair<int, void*>, TorchLane> retired_;
+  std::map<int, FrameworkPool*> devices_;
+  BlockMap<FreeRoute> away_;
 };
 
 }  // namespace usmm::python

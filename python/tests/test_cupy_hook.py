@@ -1,6 +1,8 @@
 """The CuPy hook's own logic, on the CPU device: CuPy's memory classes, with stand-in streams."""
 
 import ctypes
+import sys
+import threading
 import types
 import weakref
 
@@ -106,6 +108,24 @@ def test_a_request_that_the_pool_refuses_takes_nothing_from_the_limit(hook, cap)
     with pytest.raises(hook.error, match="cap"):
         hook.allocate(30 * MIB)
     assert hook.allocate(8 * MIB).ptr != 0
+
+
+def test_other_threads_run_during_a_request_that_may_wait(hook):
+    hook.allocate(1)
+    go, ran = threading.Event(), []
+    other = threading.Thread(target=lambda: ran.append(go.wait()))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)  # The other thread now runs only if this one releases the GIL.
+    try:
+        other.start()
+        go.set()
+        # Each of these needs new memory.
+        kept = [hook.allocate(MIB) for _ in range(2000) if not ran]
+        ran_meanwhile = bool(ran)
+    finally:
+        sys.setswitchinterval(interval)
+        other.join()
+    assert ran_meanwhile, len(kept)
 
 
 def test_the_limit_is_found_in_cupys_pool():

@@ -135,6 +135,35 @@ def test_a_tensor_outlives_its_pool(torch):
     assert settle(torch) < before + SIZE
 
 
+def test_graphs_that_come_and_go_beside_a_living_one_give_their_memory_back(torch):
+    x, first = full(torch, 1), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(first):
+        x.add_(1)
+    before = settle(torch)
+    for _ in range(8):
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, pool=first.pool()):
+            x.add_(full(torch, 1))
+        del graph
+    assert settle(torch) < before + SIZE
+
+
+def test_a_tensor_of_a_dead_graph_stays_with_the_pool_for_a_later_capture(torch):
+    x = full(torch, 1)
+    first, second, third = (torch.cuda.CUDAGraph() for _ in "abc")
+    with torch.cuda.graph(first):
+        x.add_(1)
+    with torch.cuda.graph(second, pool=first.pool()):
+        block = full(torch, 1)
+    del second
+    settle(torch)
+    with torch.cuda.graph(third, pool=first.pool()):
+        block.fill_(7)
+    address = block.data_ptr()
+    del block
+    assert not is_given_away(torch, address)
+
+
 def test_dead_pools_serve_later_requests_with_no_empty_cache(torch, cap):
     settle(torch)
     cap(6 * SIZE)

@@ -92,6 +92,19 @@ def test_the_fraction_in_pytorchs_settings_is_kept(torch, program, variable):
     assert program(TORCH + source, **{variable: settings}) == ["refused", "granted", "refused"]
 
 
+def test_a_fraction_in_pytorchs_settings_caps_every_device(monkeypatch):
+    caps = []
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "a:b, per_process_memory_fraction: 0.25")
+    monkeypatch.setattr(usmm.torch, "_total_bytes", lambda device: (device + 1) << 30)
+    monkeypatch.setattr(usmm.torch._pools, "open_device", str)
+    monkeypatch.setattr(usmm.torch._caps, "set_cap", lambda *cap: caps.append(cap))
+    usmm.torch._apply_configured_fraction(2)
+    assert caps == [
+        ("cuda:0", "device", "torch", 256 << 20),
+        ("cuda:1", "device", "torch", 512 << 20),
+    ]
+
+
 @pytest.mark.parametrize("value", ["1.5", "-1", "nan", "half", ""])
 def test_a_bad_fraction_in_pytorchs_settings_is_named(monkeypatch, value):
     monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", f"per_process_memory_fraction:{value}")

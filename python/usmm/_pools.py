@@ -1,7 +1,6 @@
 """The default pools, which the frameworks share: statistics, trim, caps and plain blocks."""
 
 import dataclasses
-import functools
 import operator
 from collections.abc import Callable
 from typing import Literal
@@ -41,8 +40,21 @@ def follow_current_device(current_device: Callable[[], str]) -> None:
     _current_device = current_device
 
 
-# The cache also keeps each device open, and with it the memory and the caps of its pools.
-open_device = functools.cache(_core.open_device)
+# Keeps each device open, and with it the memory and the caps of its pools.
+_open_devices: dict[str, _core.Device] = {}
+
+
+def open_device(device_id: str) -> _core.Device:
+    """The same device each time, until a reset. Its successor then has the same caps."""
+    known = _open_devices.get(device_id)
+    if known is not None and not known.was_reset():
+        return known
+    device = _core.open_device(device_id)
+    # The library itself does this for CUDA devices, which the PyTorch hook may open first.
+    if known is not None and not device.info.id.startswith("cuda:"):
+        known.copy_caps_to(device)
+    _open_devices[device_id] = device
+    return device
 
 
 def _device(device: DeviceId) -> _core.Device:

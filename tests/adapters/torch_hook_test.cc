@@ -4,7 +4,9 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <pthread.h>
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <cstdlib>
@@ -13,11 +15,14 @@
 #include <optional>
 #include <random>
 #include <stdexcept>
+#include <string>
+#include <system_error>
 #include <thread>
 #include <vector>
 
 #include "python/src/block_map.h"
 #include "python/src/framework_pool.h"
+#include "python/src/graph_api.h"
 #include "python/src/graph_pools.h"
 #include "tests/heap/failing_heap.h"
 #include "tests/sim/sim.h"
@@ -35,12 +40,19 @@ constexpr std::size_t kBytes = 1 << 20;
 constexpr int kReader = 1;
 constexpr int kUnused = 2;
 constexpr int kWithThreshold = 3;
+constexpr int kWithNoThread = 4;
+constexpr int kReset = 5;
+constexpr std::array kWithSlabs = {6, 7, 8, 9};  // With a threshold too.
 
 class Devices : public testing::Environment {
   void SetUp() override {
-    sim::Configure({.devices = std::vector<sim::DeviceConfig>(4)});
+    sim::Configure({.devices = std::vector<sim::DeviceConfig>(10)});
     setenv("USMM_RELEASE_THRESHOLD", "8MiB", 1);
     CudaDevice(kWithThreshold);
+    CudaDevice(kWithNoThread);
+    setenv("USMM_BACKING", "slabs", 1);
+    for (const int device : kWithSlabs) CudaDevice(device);
+    unsetenv("USMM_BACKING");
     unsetenv("USMM_RELEASE_THRESHOLD");
   }
 };
@@ -271,6 +283,131 @@ TEST(IdleTrimmer, LeavesSlabsToARequestAndSoBreaksNoUnseenCapture) {
   EXPECT_EQ(pool.stats().reserved_bytes, 0);
 }
 
+// Whether a large block's memory goes back while small requests keep coming.
+bool RequestsTrim(int device, sim::Handle stream) {
+  const Pool pool = CudaDevice(device).pool(Kind::kDevice);
+  usmm_torch_free(usmm_torch_alloc(1024 * kBytes, device, stream));
+  const auto deadline = std::chrono::steady_clock::now() + 20s;
+  while (pool.stats().reserved_bytes >= 1024 * kBytes) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    usmm_torch_free(usmm_torch_alloc(512, device, stream));
+    std::this_thread::sleep_for(10ms);
+  }
+  return true;
+}
+
+sim::Handle AdoptedStreamOn(int device) {
+  sim::SetCurrentContext(sim::RetainPrimaryContext(device));
+  const sim::Handle stream = sim::CreateStream();
+  EXPECT_EQ(usmm_torch_adopt_stream(device, stream), nullptr);
+  return stream;
+}
+
+TEST(ThresholdOnSlabs, HoldsWhenRequestsFallInTheOnlySlab) {
+  EXPECT_TRUE(RequestsTrim(kWithSlabs[0], AdoptedStreamOn(kWithSlabs[0])));
+}
+
+TEST(ThresholdOnSlabs, HoldsAfterAFreeOnAnExternalStream) {
+  const sim::Handle stream = AdoptedStreamOn(kWithSlabs[1]);
+  usmm_torch_free(usmm_torch_alloc(512, kWithSlabs[1], sim::CreateStream()));
+  EXPECT_TRUE(RequestsTrim(kWithSlabs[1], stream));
+}
+
+TEST(ThresholdOnSlabs, HoldsWhileAGraphKeepsMemory) {
+  const sim::Handle stream = AdoptedStreamOn(kWithSlabs[2]);
+  sim::BeginCapture(stream);
+  usmm_torch_free(usmm_torch_alloc(512, kWithSlabs[2], stream));
+  const sim::Handle graph = sim::EndCapture(stream);
+  EXPECT_TRUE(RequestsTrim(kWithSlabs[2], stream));
+  sim::DestroyGraph(graph);
+}
+
+TEST(ThresholdOnSlabs, BreaksNoCaptureOfTheRequestThatTrims) {
+  sim::SetCurrentContext(sim::RetainPrimaryContext(kWithSlabs[3]));
+  const sim::Handle external = sim::CreateStream();
+  usmm_torch_free(usmm_torch_alloc(1024 * kBytes, kWithSlabs[3], nullptr));
+  sim::BeginCapture(external);
+  std::this_thread::sleep_for(1200ms);
+  usmm_torch_free(usmm_torch_alloc(512, kWithSlabs[3], external));
+  const sim::Handle graph = sim::EndCapture(external);
+  ASSERT_NE(graph, nullptr);
+  sim::DestroyGraph(graph);
+}
+
+TEST(ThresholdWithNoThread, IsAppliedByRequests) {
+  sim::SetCurrentContext(sim::RetainPrimaryContext(kWithNoThread));
+  pthread_attr_t usual;
+  pthread_attr_t impossible;
+  pthread_getattr_default_np(&usual);
+  pthread_attr_init(&impossible);
+  pthread_attr_setstacksize(&impossible, std::size_t{1} << 60);
+  pthread_setattr_default_np(&impossible);
+  EXPECT_THROW(std::thread([] {}).join(), std::system_error);
+  EXPECT_NO_THROW(EXPECT_TRUE(RequestsTrim(kWithNoThread, nullptr)));
+  pthread_setattr_default_np(&usual);
+}
+
+TEST(Reset, EndsOldTensorsAndServesNewOnesWithinTheSameCap) {
+  sim::SetCurrentContext(sim::RetainPrimaryContext(kReset));
+  CudaDevice(kReset).pool(Kind::kDevice).SetMaxSize(64 * kBytes).value();
+  for (int round = 0; round < 2; ++round) {
+    const sim::Handle adopted = sim::CreateStream();
+    ASSERT_EQ(usmm_torch_adopt_stream(kReset, adopted), nullptr);
+    std::vector<void*> old;
+    for (const sim::Handle stream : {sim::Handle(), adopted, sim::CreateStream()}) {
+      old.push_back(usmm_torch_alloc(kBytes, kReset, stream));
+    }
+    sim::ResetDevice(kReset);
+    sim::SetCurrentContext(sim::RetainPrimaryContext(kReset));
+
+    void* fresh = usmm_torch_alloc(kBytes, kReset, nullptr);
+    for (void* block : old) usmm_torch_free(block);
+    EXPECT_TRUE(QueryPointer(fresh));
+    usmm_torch_free(fresh);
+    usmm_torch_free(usmm_torch_alloc(kBytes, kReset, nullptr));
+    const Pool pool = CudaDevice(kReset).pool(Kind::kDevice);
+    EXPECT_EQ(pool.stats().live_bytes, 0);
+    EXPECT_EQ(pool.max_size(), 64 * kBytes);
+  }
+}
+
+TEST(Reset, SparesTheNewBlockAtAnOldBlocksAddress) {
+  sim::SetCurrentContext(sim::RetainPrimaryContext(kReset));
+  PoolOptions options;
+  options.backing = Backing::kSlabs;
+  const Device old_device = CudaDevice(kReset);
+  const Pool old_pool = *old_device.CreatePool(Kind::kDevice, options);
+  const StreamRef old_stream = old_device.Borrow(sim::CreateStream());
+  static_cast<void>(*old_pool.AllocateAsync(kBytes, old_stream));
+  sim::ResetDevice(kReset);
+  sim::SetCurrentContext(sim::RetainPrimaryContext(kReset));
+
+  void* fresh = *CudaDevice(kReset).pool(Kind::kDevice).Allocate(kBytes);
+  EXPECT_TRUE(internal::FreeInDestructor(fresh, old_pool, old_stream));
+  EXPECT_TRUE(Free(fresh));
+}
+
+TEST(Peers, AGpuThatFailsKeepsNoOtherOut) {
+  sim::RetainPrimaryContext(kWithThreshold);
+  int kept_out = 0;
+  for (std::uint64_t skip = 1; skip < 40; ++skip) {
+    // Other settings make other Devices, which are opened afresh.
+    setenv("USMM_MAX_ALLOC_SIZE", std::to_string((64 + skip) * kBytes).c_str(), 1);
+    const Device owner = *Device::Open("cuda:0");
+    sim::Fail(sim::Call::kDescribe, {.skip = skip});
+    python::FrameworkPool& pool = python::FrameworkPool::Of(owner);
+    sim::StopFailing();
+    void* block = *pool.Allocate(kBytes, owner.default_stream());
+    if (!sim::CanReach(kReader, block)) {
+      ++kept_out;
+      EXPECT_TRUE(sim::CanReach(kWithThreshold, block)) << skip;
+    }
+    FreeIdle(block).value();
+  }
+  unsetenv("USMM_MAX_ALLOC_SIZE");
+  EXPECT_GT(kept_out, 0);
+}
+
 TEST_F(Threshold, WaitsForNoBusyStreamAndKeepsALoopsMemoryUntilItEnds) {
   sim::Gate busy = sim::Stall(nullptr);
   Step();
@@ -299,26 +436,23 @@ class SharedGraphPool : public TorchHook {
     TorchHook::SetUp();
     if (!sim::LoadedDriver().AtLeast(1103, 0)) GTEST_SKIP() << "a graph's memory never comes back";
     ASSERT_EQ(usmm_torch_adopt_stream(0, stream_ = sim::CreateStream()), nullptr);
+    SimulateCopies();
     usmm_torch_empty_cache();
   }
 
   // In the simulation, an executable is the copy that keeps a graph's memory.
-  static const python::CudaDriver& Driver() {
-    static const python::CudaDriver driver = [] {
-      python::CudaDriver simulated = python::CudaDriver::Get();
-      simulated.graph_clone = [](void** clone, void* graph) {
-        return can_copy_ ? (*clone = sim::Instantiate(graph), 0) : 801;
-      };
-      simulated.graph_destroy = [](void* graph) { return sim::DestroyGraph(graph), 0; };
-      return simulated;
-    }();
-    return driver;
+  static void SimulateCopies() {
+    python::CudaDriver& driver = python::CudaDriver::Get();
+    driver.graph_clone = [](void** clone, void* graph) {
+      return can_copy_ ? (*clone = sim::Instantiate(graph), 0) : 801;
+    };
+    driver.graph_destroy = [](void* graph) { return sim::DestroyGraph(graph), 0; };
   }
 
   template <typename Body>
   sim::Handle Capture(const Body& body, bool joins = true) {
     pools_.Begin(0, kId, stream_, [](void*) { return true; });
-    sim::BeginCapture(stream_);
+    sim::BeginCapture(stream_, sim::CaptureMode::kRelaxed);
     if (joins) pools_.Join(0, stream_);
     body();
     const sim::Handle graph = sim::EndCapture(stream_);
@@ -362,7 +496,7 @@ class SharedGraphPool : public TorchHook {
   bool MemoryStays() { return !MemoryComesBack(5); }
 
   static inline bool can_copy_ = true;
-  static inline python::GraphPools& pools_ = *new python::GraphPools(Driver);
+  python::GraphPools& pools_ = python::GraphPools::Get();
   sim::Handle stream_ = nullptr;
 };
 
@@ -408,6 +542,111 @@ TEST_F(SharedGraphPool, GivesBackTheMemoryOfACaptureThatIsNeverReleased) {
   usmm_torch_free(usmm_torch_alloc(kLarge, 0, stream_));
   sim::DestroyGraph(sim::EndCapture(stream_));
   EXPECT_TRUE(MemoryComesBack());
+}
+
+TEST_F(SharedGraphPool, IsStillSharedAfterTheLateReleaseOfAFailedCapture) {
+  sim::DestroyGraph(Capture([] {}));
+  EXPECT_TRUE(MemoryComesBack());
+  std::this_thread::sleep_for(50ms);
+  void* block = nullptr;
+  const sim::Handle retry = Capture([&] { block = usmm_torch_alloc(kLarge, 0, stream_); });
+  pools_.Release(0, kId);
+  const sim::Handle last = Capture([&] { sim::Write(stream_, block, kLarge); });
+  usmm_torch_free(block);
+  Destroy(retry);
+  EXPECT_TRUE(MemoryStays());
+  Destroy(last);
+  EXPECT_TRUE(MemoryComesBack());
+}
+
+TEST_F(SharedGraphPool, GivesBackWhatWasCapturedAfterEveryLivingGraph) {
+  const sim::Handle first = Capture([] {});
+  for (int round = 0; round < 3; ++round) {
+    Destroy(Capture([&] { usmm_torch_free(usmm_torch_alloc(kLarge, 0, stream_)); }));
+    EXPECT_TRUE(MemoryComesBack());
+  }
+  Destroy(first);
+}
+
+TEST_F(SharedGraphPool, KeepsATensorOfADeadGraphForALaterCapture) {
+  for (const bool captured_again : {true, false}) {
+    const sim::Handle first = Capture([] {});
+    void* block = nullptr;
+    Destroy(Capture([&] { block = usmm_torch_alloc(kLarge, 0, stream_); }));
+    EXPECT_TRUE(MemoryStays());
+    const sim::Handle last =
+        captured_again ? Capture([&] { sim::Write(stream_, block, kLarge); }) : nullptr;
+    usmm_torch_free(block);
+    if (captured_again) {
+      EXPECT_TRUE(MemoryStays());
+      Destroy(last);
+    }
+    EXPECT_TRUE(MemoryComesBack());
+    Destroy(first);
+  }
+}
+
+TEST_F(SharedGraphPool, KeepsWhatWasCapturedDuringTheCaptureOfALivingGraph) {
+  const sim::Handle outer_stream = stream_;
+  const sim::Handle inner_stream = sim::CreateStream();
+  const sim::Handle outer = Capture([&] {
+    stream_ = inner_stream;
+    void* block = nullptr;
+    const sim::Handle inner = Capture([&] { block = usmm_torch_alloc(kLarge, 0, stream_); });
+    stream_ = outer_stream;
+    sim::Write(stream_, block, kLarge);
+    FreeIdle(block).value();
+    Destroy(inner);
+  });
+  EXPECT_TRUE(MemoryStays());
+  Destroy(outer);
+  EXPECT_TRUE(MemoryComesBack());
+}
+
+TEST_F(SharedGraphPool, LeavesRequestsAloneOnceItsCapturesAreOver) {
+  const sim::Handle graph = Capture([] { EXPECT_TRUE(python::GraphPools::needs_attention()); });
+  EXPECT_FALSE(python::GraphPools::needs_attention());
+  Destroy(graph);
+}
+
+TEST_F(SharedGraphPool, StaysSafeWhenTheHeapFails) {
+  const sim::Handle first = Capture([] {});
+  const auto despite_the_heap = [](const auto& call) {
+    for (std::uint64_t nth = 1;; ++nth) {
+      heap::Countdown countdown = {nth, heap::Outage::kThread};
+      try {
+        const heap::FailingHeap failing(countdown);
+        return call();
+      } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next round goes on.
+      }
+    }
+  };
+  despite_the_heap([&] { pools_.Begin(0, kId, stream_, [](void*) { return true; }); });
+  sim::BeginCapture(stream_);
+  despite_the_heap([&] { pools_.Join(0, stream_); });
+  void* block = *pool_.AllocateAsync(kLarge, CudaDevice(0).Borrow(stream_));
+  despite_the_heap([&] { pools_.AfterRequest(stream_, block); });
+  sim::DestroyGraph(sim::EndCapture(stream_));
+  despite_the_heap([&] { pools_.End(0, kId), pools_.Release(0, kId), pools_.Collect(); });
+  EXPECT_TRUE(MemoryStays());
+
+  const sim::Handle last = Capture([&] { sim::Write(stream_, block, kLarge); });
+  FreeAsync(block, CudaDevice(0).Borrow(stream_)).value();
+  EXPECT_TRUE(MemoryStays());
+  Destroy(last);
+  Destroy(first);
+  EXPECT_TRUE(MemoryComesBack());
+}
+
+TEST_F(SharedGraphPool, IsCollectedByTheTrimmerOfAProgramThatHasGoneQuiet) {
+  usmm_torch_free(usmm_torch_alloc(512, kWithThreshold, nullptr));
+  Destroy(SurvivorOfTwo(/*freed_in_capture=*/false));
+  const auto deadline = std::chrono::steady_clock::now() + 20s;
+  while (pool_.stats().reserved_bytes >= kLarge && std::chrono::steady_clock::now() < deadline) {
+    static_cast<void>(*pool_.Trim());
+    std::this_thread::sleep_for(10ms);
+  }
+  EXPECT_LT(pool_.stats().reserved_bytes, kLarge);
 }
 
 TEST_F(SharedGraphPool, IsRefusedIfItsMemoryCannotBeKept) {
