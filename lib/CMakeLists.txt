@@ -35,6 +35,7 @@ add_library(usmm_objects OBJECT
   front/device_state.cc
   front/disposal.cc
   front/fill.cc
+  front/imports.cc
   front/locate.cc
   front/memory.cc
   front/open_device.cc

@@ -111,6 +111,8 @@ class GpuBackend final : public Backend, public GpuOwner<Api> {
 
   bool WasReset() override { return gpu_.context.WasReset(); }
   bool borrows_context() const override { return !gpu_.context.is_primary(); }
+  void ReturnContext(bool work_ended) override { gpu_.context.Return(work_ended); }
+  bool work_is_lost() const override { return gpu_.context.work_is_lost(); }
 
  private:
   using GpuOwner<Api>::gpu_;

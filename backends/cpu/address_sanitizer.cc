@@ -49,7 +49,7 @@ class Poisoner final : public MemoryChecker {
   void Forbid(void* address, std::size_t bytes) override {
     {
       const Lock lock(mutex_);
-      Remember({{ToAddress(address), ToAddress(address) + bytes}, Scheduler::Get().last_ticket()});
+      Remember({{ToAddress(address), ToAddress(address) + bytes}, Scheduler::Get().LastWork()});
     }
     PoisonFinished();
   }

@@ -143,7 +143,7 @@ Result<void> Scheduler::Synchronize(NativeStream stream) {
   std::unique_lock lock(mutex_.native());
   USMM_ASSIGN(const auto queue, Find(stream));
   if (t_serving == queue.get()) return WouldDeadlock();
-  progress_.wait(lock, [this, fence = Fence{queue, queue->submitted}] { return Finished(fence); });
+  progress_.wait(lock, [&, last = queue->submitted.load()] { return queue->finished >= last; });
   lock.unlock();
   NotifyObserver();
   return {};
@@ -152,7 +152,7 @@ Result<void> Scheduler::Synchronize(NativeStream stream) {
 Result<void> Scheduler::SynchronizeAll() {
   if (t_serving != nullptr) return WouldDeadlock();
   std::unique_lock lock(mutex_.native());
-  progress_.wait(lock, [this, last = last_ticket()] { return FirstUnfinishedLocked() > last; });
+  progress_.wait(lock, [this, last = LastWork()] { return FirstUnfinishedLocked() > last; });
   lock.unlock();
   NotifyObserver();
   return {};
@@ -161,34 +161,44 @@ Result<void> Scheduler::SynchronizeAll() {
 Result<void> Scheduler::RecordFence(NativeFence fence, NativeStream stream) {
   const Lock lock(mutex_);
   USMM_ASSIGN(const auto queue, Find(stream));
-  *static_cast<Fence*>(fence) = {queue, queue->submitted};
+  *static_cast<Fence*>(fence) = {{{queue, queue->submitted}}, 0};
   return {};
 }
 
-Result<void> Scheduler::Record(NativeFence fence, Scope scope) {
-  const auto* own = static_cast<const Queue*>(t_serving);
-  *static_cast<Fence*>(fence) = {nullptr, last_ticket_, scope != Scope::kAllWork ? t_running : 0,
-                                 scope == Scope::kOtherStreams && own != nullptr ? own->id : 0};
+Result<void> Scheduler::Record(NativeFence fence) {
+  *static_cast<Fence*>(fence) = {{}, last_ticket_};
   return {};
 }
 
-// Both tickets only rise, so their sum never repeats on this thread.
-std::uint64_t Scheduler::CurrentWork() const {
-  const auto* own = static_cast<const Queue*>(t_serving);
-  return own != nullptr ? t_running + own->submitted : 0;
+Scheduler::Ticket Scheduler::CurrentWork() const { return t_running; }
+
+Scheduler::Ticket Scheduler::LastOwnWork() const {
+  return t_serving != nullptr ? static_cast<const Queue*>(t_serving)->submitted.load() : 0;
+}
+
+Result<void> Scheduler::RecordInsideWork(NativeFence fence, Scope scope) {
+  Fence recorded;
+  const Lock lock(mutex_);
+  for (Queue* queue : served_) {
+    if (queue->work.empty() || (queue == t_serving && scope != Scope::kOtherWork)) continue;
+    const Work& last = scope == Scope::kRunning ? queue->work.front() : queue->work.back();
+    if (last.ticket != t_running) recorded.ends.push_back({queue->shared_from_this(), last.ticket});
+  }
+  *static_cast<Fence*>(fence) = std::move(recorded);
+  return {};
 }
 
 Result<bool> Scheduler::QueryFence(NativeFence fence) {
   const Fence& point = *static_cast<Fence*>(fence);
-  if (point.queue != nullptr) return point.queue->finished >= point.ticket;
+  if (point.all_until == 0) return Finished(point);
   const Lock lock(mutex_);
   return Finished(point);
 }
 
 bool Scheduler::Finished(const Fence& fence) const {
-  return fence.queue != nullptr
-             ? fence.queue->finished >= fence.ticket
-             : FirstUnfinishedLocked(fence.left_out, fence.left_out_queue) > fence.ticket;
+  const auto reached = [](const End& end) { return end.queue->finished >= end.ticket; };
+  return std::all_of(fence.ends.begin(), fence.ends.end(), reached) &&
+         (fence.all_until == 0 || FirstUnfinishedLocked() > fence.all_until);
 }
 
 Result<void> Scheduler::WaitForFence(NativeStream stream, NativeFence fence) {
@@ -204,14 +214,10 @@ Scheduler::Ticket Scheduler::FirstUnfinished() {
   return FirstUnfinishedLocked();
 }
 
-Scheduler::Ticket Scheduler::FirstUnfinishedLocked(Ticket left_out,
-                                                   std::uint64_t left_out_queue) const {
+Scheduler::Ticket Scheduler::FirstUnfinishedLocked() const {
   Ticket first = last_ticket_ + 1;
   for (const Queue* queue : served_) {
-    if (queue->id == left_out_queue) continue;
-    auto work = queue->work.begin();
-    if (work != queue->work.end() && work->ticket == left_out) ++work;
-    if (work != queue->work.end()) first = std::min(first, work->ticket);
+    if (!queue->work.empty()) first = std::min(first, queue->work.front().ticket);
   }
   return first;
 }

@@ -11,6 +11,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "absl/container/inlined_vector.h"
 #include "lib/base/mutex.h"
 #include "usmm/backend.h"
 
@@ -39,13 +40,15 @@ class Scheduler final : public Streams, public DeviceFences {
   Result<bool> QueryFence(NativeFence fence) override;
   Result<void> WaitForFence(NativeStream stream, NativeFence fence) override;
 
-  Result<void> Record(NativeFence fence, Scope scope) override;
-  std::uint64_t CurrentWork() const override;
+  Result<void> Record(NativeFence fence) override;
+  Ticket CurrentWork() const override;
+  Ticket LastWork() const override { return last_ticket_; }
+  Ticket LastOwnWork() const override;
+  Result<void> RecordInsideWork(NativeFence fence, Scope scope) override;
 
   // As Enqueue, for work so short that an idle stream may as well do it on the calling thread.
   Result<void> RunOrEnqueue(NativeStream stream, std::function<void()> work);
 
-  Ticket last_ticket() const { return last_ticket_; }
   // All work with a lower ticket is done.
   Ticket FirstUnfinished();
   // Called, with no lock held, after each piece of work and before a wait returns.
@@ -57,7 +60,7 @@ class Scheduler final : public Streams, public DeviceFences {
     std::function<void()> run;
   };
 
-  struct Queue {
+  struct Queue : std::enable_shared_from_this<Queue> {
     std::uint64_t id = 0;
     std::list<Work> work;  // The first may be running.
     std::atomic<Ticket> finished = 0;
@@ -67,12 +70,16 @@ class Scheduler final : public Streams, public DeviceFences {
     std::condition_variable wake;
   };
 
-  // Finishes with the work up to `ticket`.
-  struct Fence {
-    std::shared_ptr<Queue> queue;  // Null for the work of every queue.
+  // The end of one queue's work, as it was at some time.
+  struct End {
+    std::shared_ptr<Queue> queue;
     Ticket ticket = 0;
-    Ticket left_out = 0;               // One running piece of work that does not count.
-    std::uint64_t left_out_queue = 0;  // The id of a queue that does not count, or 0.
+  };
+
+  // Finishes with all of its ends, and with the work of every queue up to `all_until`.
+  struct Fence {
+    absl::InlinedVector<End, 1> ends;
+    Ticket all_until = 0;
   };
 
   Scheduler();
@@ -82,7 +89,8 @@ class Scheduler final : public Streams, public DeviceFences {
   // Leaves `work` with the caller on failure, since its destructor may call the scheduler.
   Result<void> Submit(const std::shared_ptr<Queue>& queue, std::function<void()>& work);
   Result<void> StartThread(const std::shared_ptr<Queue>& queue);
-  Ticket FirstUnfinishedLocked(Ticket left_out = 0, std::uint64_t left_out_queue = 0) const;
+  Ticket FirstUnfinishedLocked() const;
+  // It needs mutex_ only for a fence with an `all_until`.
   bool Finished(const Fence& fence) const;
   void DropWorkAfterFork();
 

@@ -1,7 +1,9 @@
 #include "backends/cuda/context.h"
 
 #include <array>
+#include <chrono>
 #include <cstddef>
+#include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "lib/base/try.h"
@@ -69,6 +71,25 @@ Result<void> Context::AdoptCallers() {
   api_.primary_release.call(ordinal_);
   is_primary_ = primary == handle();
   return {};
+}
+
+Reply<Api> Context::EnterCallers(NativeStream stream, Previous& previous) {
+  ++entered_;
+  const Reply<Api> reply = returned_ ? Reply<Api>{Api::kContextDestroyed, "using a closed device"}
+                                     : MakeCurrent(stream, previous);
+  previous.counted = static_cast<bool>(reply);
+  if (!reply) --entered_;
+  return reply;
+}
+
+// Other threads may be inside, asking about fences. One that stays longer is blocked by work that
+// did not finish.
+void Context::Return(bool work_ended) {
+  constexpr std::chrono::milliseconds kLongestCall(100);
+  if (work_ended) saw_reset_ = true;
+  returned_ = true;
+  const auto deadline = std::chrono::steady_clock::now() + kLongestCall;
+  while (entered_ > 0 && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
 }
 
 Result<bool> Context::Owns(CUstream stream) const {

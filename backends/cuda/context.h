@@ -19,6 +19,7 @@ class Context {
  public:
   struct Previous {
     bool pushed = false;
+    bool counted = false;  // In entered_.
   };
 
   Context(const Api& api, int ordinal, NativeContext callers)
@@ -37,18 +38,21 @@ class Context {
   // Makes the context current on this thread until Leave, unless `stream` is a stream of the green
   // context that is current.
   Reply<Api> Enter(NativeStream stream, Previous& previous) {
-    CUcontext current = nullptr;
-    if (api_.context_current.call(&current) == CUDA_SUCCESS && current != nullptr &&
-        current == handle()) {
-      return {};
+    if (!is_primary_) [[unlikely]] {
+      return EnterCallers(stream, previous);
     }
-    return Push(stream, previous);
+    return MakeCurrent(stream, previous);
   }
 
   void Leave(Previous previous) const {
     CUcontext popped = nullptr;
     if (previous.pushed) api_.context_pop.call(&popped);
+    if (previous.counted) --entered_;
   }
+
+  // As Backend::ReturnContext.
+  void Return(bool work_ended);
+  bool work_is_lost() const { return returned_ && !saw_reset_; }
 
   // Null before the first Enter.
   CUcontext handle() const { return context_.load(std::memory_order_acquire); }
@@ -99,6 +103,16 @@ class Context {
     unsigned long long green_id = 0;
   };
 
+  Reply<Api> MakeCurrent(NativeStream stream, Previous& previous) {
+    CUcontext current = nullptr;
+    if (api_.context_current.call(&current) == CUDA_SUCCESS && current != nullptr &&
+        current == handle()) {
+      return {};
+    }
+    return Push(stream, previous);
+  }
+
+  Reply<Api> EnterCallers(NativeStream stream, Previous& previous);
   bool IsPrimaryInactive() const;
   Reply<Api> Retain();
   Reply<Api> Push(NativeStream stream, Previous& previous);
@@ -113,6 +127,8 @@ class Context {
   std::atomic<unsigned long long> id_ = kNoId;  // Set before context_, where the driver has ids.
   bool is_primary_;
   std::atomic<bool> saw_reset_ = false;
+  std::atomic<bool> returned_ = false;
+  mutable std::atomic<int> entered_ = 0;  // Threads inside a caller's context.
   ResetMarker<Api> marker_;
   std::mutex retain_mutex_;
   bool must_release_ = false;

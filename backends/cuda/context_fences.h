@@ -13,8 +13,7 @@ class ContextFences final : public DeviceFences {
  public:
   explicit ContextFences(Gpu<Api>& gpu) : gpu_(gpu) {}
 
-  // Work on a stream may not call the driver, so the two scopes are the same.
-  Result<void> Record(NativeFence fence, Scope /*scope*/) override {
+  Result<void> Record(NativeFence fence) override {
     // A context that does not exist has no work, and none of its fences has been recorded.
     if (gpu_.context.IsAbsent()) return {};
     USMM_ASSIGN(CUevent event, GpuFence<Api>::EventToRecord(gpu_, fence));

@@ -30,18 +30,18 @@ Lists& TheLists() {
 
 USMM_CREATE_AT_LOAD(TheLists());
 
-// A stream that is capturing must not be queried, and only its destruction would end the capture.
-// One whose query fails is tried again later.
+// Whether to keep the stream for later. One that is capturing is not kept, because it must not be
+// queried and only its destruction ends the capture. One whose query fails is.
 bool IsBusy(Gpu<Api>& gpu, hipStream_t stream) {
   const Api& api = gpu.api;
-  const Reply<Api> reply = gpu.AskInContext(OwnDefault(), [&] {
+  constexpr Reply<Api> kIdle = {};
+  return !gpu.AskInContext(OwnDefault(), [&] {
     Api::CaptureStatus capture = Api::kNotCapturing;
     if (api.is_capturing) (void)Invoke(api, api.is_capturing, stream, &capture);
-    if (capture != Api::kNotCapturing) return Reply<Api>();
+    if (capture != Api::kNotCapturing) return kIdle;
     const RelaxedMode relaxed(api);
     return Ask(api, api.stream_query, stream);
   });
-  return !reply;
 }
 
 // True if the stream is gone afterwards. One of another generation died in a reset.

@@ -6,8 +6,8 @@
 //   std::pmr::vector<float> y(count, &pinned);
 //
 // Without a stream, memory is freed as by Free, which is safe whatever work still uses it. With
-// one, it is freed on that stream. Neither waits. A refused request throws BadAlloc. Containers
-// touch their elements on the host, so a pool of device memory is refused with Exception.
+// one, it is freed on that stream. A refused request throws BadAlloc. Containers touch their
+// elements on the host, so a pool of device memory is refused with Exception.
 #ifndef USMM_ALLOCATOR_H_
 #define USMM_ALLOCATOR_H_
 

@@ -93,18 +93,29 @@ class USMM_API Streams : public Interface {
 // Streams::SynchronizeAll.
 class USMM_API DeviceFences : public Interface {
  public:
-  enum class Scope : std::uint8_t {
-    kAllWork,
-    kOtherWork,     // All but the piece of work that the calling thread is running.
-    kOtherStreams,  // All but that piece's whole stream.
-  };
-
   // Moves a fence of Streams::CreateFence to the end of the work queued so far, on streams that are
   // destroyed or that usmm never saw too. Never blocks, but breaks captures as SynchronizeAll does.
-  virtual Result<void> Record(NativeFence fence, Scope scope) = 0;
-  // 0 unless the calling thread is running work from Streams::Enqueue. Else a number that is new
-  // with each piece of work, and whenever anyone queues more on that piece's stream.
+  virtual Result<void> Record(NativeFence fence) = 0;
+
+  // The rest is for a backend whose work may itself call usmm. It numbers the pieces of work on all
+  // its streams, from 1, in the order in which they are queued.
+
+  // None of these includes the piece that the calling thread is running.
+  enum class Scope : std::uint8_t {
+    kRunning,       // The piece that each other stream is running.
+    kOtherStreams,  // All work of the other streams.
+    kOtherWork,     // That, and the rest of the caller's own stream.
+  };
+
+  // The piece that the calling thread is running, or 0.
   virtual std::uint64_t CurrentWork() const { return 0; }
+  // The last piece that has been queued anywhere, and the last on the current piece's stream.
+  virtual std::uint64_t LastWork() const { return 0; }
+  virtual std::uint64_t LastOwnWork() const { return 0; }
+  // As Record, for a caller inside work.
+  virtual Result<void> RecordInsideWork(NativeFence fence, Scope /*scope*/) {
+    return Record(fence);
+  }
 };
 
 // Copies, fills and hints, in stream order.
@@ -297,6 +308,11 @@ class USMM_API Backend : public Interface {
   virtual bool WasReset() { return false; }
   // Whether the caller may destroy the context unnoticed, once the Device and its blocks are gone.
   virtual bool borrows_context() const { return false; }
+  // That time has come, but other devices' pools may still hold fences, so the backend lives on. It
+  // never uses the context again. If the work has ended it acts as after a reset. Otherwise every
+  // call fails, and the work is lost from sight.
+  virtual void ReturnContext(bool /*work_ended*/) {}
+  virtual bool work_is_lost() const { return false; }
 };
 
 }  // namespace usmm

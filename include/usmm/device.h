@@ -37,9 +37,9 @@ struct DeviceOptions {
   std::size_t host_memory_size = 0;
   // Lets shared memory exceed the device's own, up to the host's. An error where unsupported.
   bool oversubscribe_shared = false;
-  // The caller's context to work in, which must outlive the Device and all its blocks. Null means
-  // the device's primary context. With any other, whichever of them goes last waits for pending
-  // frees, within the wait limit, since usmm cannot give their memory back later.
+  // The caller's context to work in. Null means the device's primary context. Any other must
+  // outlive the Device with its pools, streams and blocks, and usmm never uses it after them. So
+  // the last of them waits, within the wait limit, for work that freed memory still depends on.
   NativeContext context = nullptr;
 };
 
@@ -109,6 +109,7 @@ class USMM_API Device {
   // Pins the caller's host memory. Until it is unregistered, queries and bounds checks treat it as
   // a host block with no pool.
   Result<void> RegisterHostMemory(void* address, std::size_t bytes) const;
+  // As before freeing it, the work that uses the memory has to have finished.
   Result<void> UnregisterHostMemory(void* address) const;
 
   friend bool operator==(const Device& a, const Device& b) { return a.open_ == b.open_; }

@@ -4,8 +4,9 @@
 //   usmm::FreeAsync(block, stream).value();  // Reused once both streams are past this point.
 //
 // Every free is checked. Null succeeds. A foreign, interior or already freed pointer is an error
-// that changes nothing, and the memory that it points to is never read. No free waits for work,
-// throws, or fails for lack of host memory.
+// that changes nothing, and the memory that it points to is never read. No free throws, or fails
+// for lack of host memory. None waits for work, but see PoolOptions::guard and
+// DeviceOptions::context.
 #ifndef USMM_MEMORY_H_
 #define USMM_MEMORY_H_
 

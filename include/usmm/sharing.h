@@ -31,6 +31,8 @@ USMM_API Result<ExportedBlock> Export(const void* block);
 // Until it is closed, queries and bounds checks treat the result as a device block with no pool.
 // Importing a block twice gives the same address, to be closed twice.
 USMM_API Result<void*> Import(const Device& device, const ExportedBlock& block);
+// Work that is already queued may still use the block. On a GPU, closing the last block of an
+// allocation waits up to 10 s for that work, so that the exporter may free the memory next.
 USMM_API Result<void> CloseImport(void* block);
 
 }  // namespace usmm

@@ -108,7 +108,7 @@ void Arena::CollectPlainFrees() {
   if (Lane* lane = lanes_.Find(nullptr)) lane->Collect();
 }
 
-Result<void> Arena::Reserve(std::size_t bytes) {
+Result<void> Arena::Reserve(std::size_t bytes, WaitBudget& /*budget*/) {
   const Lock supply(supply_mutex_);
   const Lock lock(heap_mutex_);
   return heap_.Grow({bytes, rounding_.unit, {}}, limit_, /*tight=*/false);
@@ -131,6 +131,12 @@ Allocator::ReleaseNeeds Arena::release_needs() {
 void Arena::Close() {
   const Lock lock(heap_mutex_);
   for (const Row& row : lanes_.rows()) row.lane->StopQuickFrees();
+}
+
+void Arena::Abandon() {
+  const Lock supply(supply_mutex_);
+  const Lock lock(heap_mutex_);
+  heap_.Abandon();
 }
 
 bool Arena::SetLimit(std::size_t bytes) {

@@ -56,10 +56,11 @@ class Arena final : public Allocator {
 
   Points Awaited() override;
   void CollectPlainFrees() override;
-  Result<void> Reserve(std::size_t bytes) override;
+  Result<void> Reserve(std::size_t bytes, WaitBudget& budget) override;
   Result<std::size_t> Trim(std::size_t bytes_to_keep, bool may_wait) override;
   ReleaseNeeds release_needs() override;
   void Close() override;
+  void Abandon() override;
 
   bool SetLimit(std::size_t bytes) override;
   Result<void> SetPeerAccess(const std::shared_ptr<Backend>& peer, bool allowed) override;

@@ -12,8 +12,7 @@ Heap::Heap(Backend& backend, const Options& options, Mutex& mutex,
            std::function<void(Range)> on_acquire, std::function<void(Range)> on_release)
     : stock_{{}, std::move(on_acquire), std::move(on_release), mutex},
       slabs_(backend, options.kind, options.shareable, stock_),
-      pages_only_(options.backing == Backing::kPages),
-      free_waits_(backend.free_waits()) {
+      pages_only_(options.backing == Backing::kPages) {
   PageMapper* mapper = backend.page_mapper(options.kind);
   if (mapper == nullptr || options.shareable || options.backing == Backing::kSlabs) return;
   if (pages_only_ || mapper->recommended()) {
@@ -44,7 +43,8 @@ Result<bool> Heap::Lend(const Need& need, std::size_t wanted,
 
 Result<void> Heap::Grow(const Need& need, std::size_t limit, bool tight) {
   const absl::Cleanup recount = [this] { Recount(); };
-  return GrowEitherSupply(need, {reserved_bytes(), limit, tight});
+  slabs_.NoteFinishedFree();
+  return GrowEitherSupply(need, {CountReserved(), limit, tight});
 }
 
 Result<void> Heap::GrowEitherSupply(const Need& need, const Allowance& allowance) {
@@ -61,11 +61,17 @@ Result<void> Heap::GrowEitherSupply(const Need& need, const Allowance& allowance
 Result<std::size_t> Heap::Release(std::size_t bytes, bool may_wait) {
   const std::size_t before = reserved_bytes();
   const absl::Cleanup recount = [this] { Recount(); };
+  slabs_.NoteFinishedFree();
   if (pages_) USMM_TRY(pages_->Release(bytes));
-  if (may_wait || !free_waits_) {
+  if (may_wait || !slabs_.free_waits()) {
     USMM_TRY(slabs_.Release(SaturatingSub(bytes, before - CountReserved())));
   }
   return before - CountReserved();
+}
+
+void Heap::Abandon() const {
+  if (pages_) pages_->ForEach(stock_.on_release);
+  slabs_.ForEach(stock_.on_release);
 }
 
 Result<void> Heap::SetPeerAccess(const std::shared_ptr<Backend>& peer, bool allowed) {

@@ -1,8 +1,8 @@
 // Owns an arena's addresses and the memory behind them, and lends both in whole granules. It knows
 // nothing of streams: what is returned to it must be idle.
 //
-// All but the counters needs the owner's mutex. Grow and Release let go of it while the driver
-// works, so the owner has to keep them, and SetPeerAccess, from running beside each other.
+// All but the counters needs the owner's mutex. Grow, Release and SetPeerAccess let go of it while
+// the driver works, so the owner has to keep them from running beside each other.
 #ifndef USMM_LIB_BACKING_HEAP_H_
 #define USMM_LIB_BACKING_HEAP_H_
 
@@ -44,10 +44,12 @@ class Heap {
   // Gives back idle memory until `bytes` have gone, and returns how many did. Unless `may_wait`, it
   // keeps what the driver would wait for the whole device to free.
   Result<std::size_t> Release(std::size_t bytes, bool may_wait);
+  // Calls `on_release` for all of its memory, and gives none back.
+  void Abandon() const;
 
   Result<void> SetPeerAccess(const std::shared_ptr<Backend>& peer, bool allowed);
   Range SlabAround(Address address) const { return slabs_.SlabAround(address); }
-  bool release_would_wait() const { return free_waits_ && slabs_.AnyIdle(); }
+  bool release_would_wait() const { return slabs_.free_waits() && slabs_.AnyIdle(); }
   std::size_t idle_bytes() const { return stock_.idle.bytes(); }
   std::size_t largest_idle() const { return stock_.idle.Largest(); }
 
@@ -64,7 +66,6 @@ class Heap {
   std::optional<Pages> pages_;
   Slabs slabs_;
   const bool pages_only_;
-  const bool free_waits_;
   bool pages_work_ = false;
   Relaxed<std::size_t> reserved_bytes_;
   Relaxed<std::size_t> peak_reserved_bytes_;

@@ -135,7 +135,7 @@ Result<void> Pages::ReserveAddresses(const Need& need) {
 
 std::size_t Pages::ChoosePageSize(std::size_t bytes, const Allowance& allowance) {
   if (mapped_since_look_ >= kBytesBetweenLooks) {
-    const Result<std::size_t> free = backend_.FreeBytes();
+    const Result<std::size_t> free = stock_.Unlocked([this] { return backend_.FreeBytes(); });
     attainable_ = free ? allowance.reserved + *free : capacity_;
     mapped_since_look_ = 0;
   }
@@ -147,12 +147,9 @@ std::size_t Pages::ChoosePageSize(std::size_t bytes, const Allowance& allowance)
   return std::max(granularity_, std::bit_floor(std::min(share, kLargestPage)));
 }
 
-Result<void> Pages::MapPage(Range range) {
+Result<PageMapper::Page> Pages::CreatePage(Range range) const {
   void* address = ToPointer(range.begin);
-  PageMap::node_type entry = NewNode<PageMap>();
-  RangeSet::Node node = RangeSet::Node::New();
-  USMM_ASSIGN(const PageMapper::Page token,
-              stock_.Unlocked([&] { return mapper_.Map(address, range.size()); }));
+  USMM_ASSIGN(const PageMapper::Page token, mapper_.Map(address, range.size()));
   absl::Cleanup unmap = [&] {
     IfHeapAllows([&] { (void)mapper_.Unmap(address, range.size(), token); });
   };
@@ -160,6 +157,13 @@ Result<void> Pages::MapPage(Range range) {
     USMM_TRY(mapper_.SetPeerAccess(address, range.size(), *peer, true));
   }
   std::move(unmap).Cancel();
+  return token;
+}
+
+Result<void> Pages::MapPage(Range range) {
+  PageMap::node_type entry = NewNode<PageMap>();
+  RangeSet::Node node = RangeSet::Node::New();
+  USMM_ASSIGN(const PageMapper::Page token, stock_.Unlocked([&] { return CreatePage(range); }));
   entry.key() = range.begin;
   entry.mapped() = {range.end, token};
   pages_.insert(std::move(entry));
@@ -203,9 +207,12 @@ Result<void> Pages::Release(std::size_t bytes) {
 
 Result<void> Pages::SetPeerAccess(const std::shared_ptr<Backend>& peer, bool allowed) {
   if (allowed) ReserveFor(peers_, peers_.size() + 1);
-  for (const auto& [begin, page] : pages_) {
-    USMM_TRY(mapper_.SetPeerAccess(ToPointer(begin), page.end - begin, *peer, allowed));
-  }
+  USMM_TRY(stock_.Unlocked([&]() -> Result<void> {
+    for (const auto& [begin, page] : pages_) {
+      USMM_TRY(mapper_.SetPeerAccess(ToPointer(begin), page.end - begin, *peer, allowed));
+    }
+    return {};
+  }));
   std::erase(peers_, peer);
   if (allowed) peers_.push_back(peer);
   return {};

@@ -6,6 +6,7 @@
 #define USMM_LIB_BACKING_PAGES_H_
 
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -15,17 +16,24 @@
 
 namespace usmm::internal {
 
-class Pages final : public Supply {
+class Pages {
  public:
   // `capacity` is the most memory that the device could ever give.
   Pages(Backend& backend, PageMapper& mapper, std::size_t capacity, Stock& stock);
+  Pages(const Pages&) = delete;
+  Pages& operator=(const Pages&) = delete;
   // Leaves what is still mapped.
-  ~Pages() override;
+  ~Pages();
 
+  // Adds idle memory so that the need can be met. What a failure cannot give back stays idle.
   // kUnsupported if no addresses can be reserved.
-  Result<void> Grow(const Need& need, const Allowance& allowance) override;
-  Result<void> Release(std::size_t bytes) override;
-  std::size_t reserved_bytes() const override { return mapped_bytes_; }
+  Result<void> Grow(const Need& need, const Allowance& allowance);
+  // Gives idle memory back until `bytes` have gone or there is no more.
+  Result<void> Release(std::size_t bytes);
+  std::size_t reserved_bytes() const { return mapped_bytes_; }
+  void ForEach(const std::function<void(Range)>& visit) const {
+    for (const auto& [begin, page] : pages_) visit({begin, page.end});
+  }
 
   std::size_t granularity() const { return granularity_; }
   // The end of the highest page.
@@ -48,6 +56,8 @@ class Pages final : public Supply {
   // Maps all of `range` and adds it to the stock, or failing that, unmaps what it can again.
   Result<void> MapPages(Range range, std::size_t page_size);
   Result<void> MapPage(Range range);
+  // The driver's part of that, which needs no lock.
+  Result<PageMapper::Page> CreatePage(Range range) const;
   Result<void> UnmapPage(Address begin);
 
   Backend& backend_;

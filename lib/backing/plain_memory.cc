@@ -1,6 +1,7 @@
 #include "lib/backing/plain_memory.h"
 
 #include <chrono>
+#include <mutex>
 
 #include "lib/base/try.h"
 
@@ -30,37 +31,47 @@ Result<bool> PlainMemory::Free(Range allocation) {
   }
   const Lock lock(mutex_);
   if (!leaving_.empty()) return false;
-  USMM_TRY(FreeOnThread(allocation));
-  if (thread_.busy()) {
-    leaving_ = allocation;
-    leaving_bytes_ = allocation.size();
-    return true;
-  }
-  USMM_TRY(thread_.outcome());
+  USMM_ASSIGN(const bool gone, FreeOnThread(allocation));
+  if (!gone) SetLeaving(allocation);
   return true;
 }
 
 Result<void> PlainMemory::FinishLeaving() {
   if (leaving_bytes_ == 0) return {};
   const Lock lock(mutex_);
-  if (leaving_.empty()) return {};
   thread_.AwaitEndOrBlock();
-  if (!thread_.busy() && !thread_.outcome()) USMM_TRY(FreeOnThread(leaving_));
-  if (thread_.busy()) return {};
-  USMM_TRY(thread_.outcome());
-  leaving_ = {};
-  leaving_bytes_ = 0;
+  if (leaving_.empty() || thread_.busy()) return {};
+  USMM_ASSIGN(const bool gone, thread_.outcome() ? Result<bool>(true) : FreeOnThread(leaving_));
+  if (gone) SetLeaving({});
   return {};
 }
 
+void PlainMemory::NoteFinishedFree() {
+  if (leaving_bytes_ == 0) return;
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (lock && !thread_.busy() && thread_.outcome()) SetLeaving({});
+}
+
 // Far longer than the driver's own work takes, most of which is the unpinning of host memory.
-Result<void> PlainMemory::FreeOnThread(Range allocation) {
+Result<bool> PlainMemory::FreeOnThread(Range allocation) {
   constexpr std::chrono::milliseconds kPatience(100);
   constexpr std::size_t kHostBytesPerMillisecond = 2 * kMiB;
   const std::size_t host_bytes = kind_ == Kind::kDevice ? 0 : allocation.size();
-  USMM_TRY(thread_.Start(backend_, [this, allocation] { return CallDriver(allocation); }));
+  const auto call = [this, allocation] { return CallDriver(allocation); };
+  // With no thread to be had, the small chance of a wait is better than keeping the memory.
+  if (!thread_.Start(backend_, call)) {
+    USMM_TRY(call());
+    return true;
+  }
   thread_.AwaitEnd(kPatience + std::chrono::milliseconds(host_bytes / kHostBytesPerMillisecond));
-  return {};
+  if (thread_.busy()) return false;
+  USMM_TRY(thread_.outcome());
+  return true;
+}
+
+void PlainMemory::SetLeaving(Range allocation) {
+  leaving_ = allocation;
+  leaving_bytes_ = allocation.size();
 }
 
 }  // namespace usmm::internal

@@ -28,6 +28,8 @@ class PlainMemory {
   Result<bool> Free(Range allocation);
   // Gives the allocation that is leaving another chance to go.
   Result<void> FinishLeaving();
+  // Notes that it has gone, if it has. It never waits.
+  void NoteFinishedFree();
   // The driver still holds these.
   std::size_t leaving_bytes() const { return leaving_bytes_; }
 
@@ -35,8 +37,9 @@ class PlainMemory {
 
  private:
   Result<void> CallDriver(Range allocation) const;
-  // Needs mutex_.
-  Result<void> FreeOnThread(Range allocation);
+  // These need mutex_. The first says whether the allocation has gone by now.
+  Result<bool> FreeOnThread(Range allocation);
+  void SetLeaving(Range allocation);
 
   Backend& backend_;
   Sharing* const sharing_;

@@ -4,6 +4,7 @@
 #define USMM_LIB_BACKING_SLABS_H_
 
 #include <cstddef>
+#include <functional>
 #include <map>
 
 #include "lib/backing/plain_memory.h"
@@ -11,15 +12,21 @@
 
 namespace usmm::internal {
 
-class Slabs final : public Supply {
+class Slabs {
  public:
   Slabs(Backend& backend, Kind kind, bool shareable, Stock& stock)
       : memory_(backend, kind, shareable), stock_(stock) {}
 
-  Result<void> Grow(const Need& need, const Allowance& allowance) override;
-  Result<void> Release(std::size_t bytes) override;
-  std::size_t reserved_bytes() const override { return reserved_bytes_ + memory_.leaving_bytes(); }
+  // As those of Pages.
+  Result<void> Grow(const Need& need, const Allowance& allowance);
+  Result<void> Release(std::size_t bytes);
+  std::size_t reserved_bytes() const { return reserved_bytes_ + memory_.leaving_bytes(); }
+  void ForEach(const std::function<void(Range)>& visit) const {
+    for (const auto& [begin, end] : slabs_) visit({begin, end});
+  }
 
+  void NoteFinishedFree() { memory_.NoteFinishedFree(); }
+  bool free_waits() const { return memory_.free_waits(); }
   // Whether Release has something to give back.
   bool AnyIdle() const;
   // The driver's allocation around an address of some slab.

@@ -1,4 +1,5 @@
-// Where a heap's memory comes from: mapped pages, or slabs.
+// Where a heap's memory comes from: mapped pages, or slabs. Each of these two supplies puts memory
+// into a Stock and takes it out again, one call at a time, with the stock's mutex held.
 #ifndef USMM_LIB_BACKING_SUPPLY_H_
 #define USMM_LIB_BACKING_SUPPLY_H_
 
@@ -69,16 +70,6 @@ struct Stock {
     if (given && *given) std::move(keep).Cancel();
     return given;
   }
-};
-
-// Puts memory into a Stock and takes it out again. One call at a time, with the stock's mutex held.
-class Supply : public Interface {
- public:
-  // Adds idle memory so that the need can be met. What a failure cannot give back stays idle.
-  virtual Result<void> Grow(const Need& need, const Allowance& allowance) = 0;
-  // Gives idle memory back until `bytes` have gone or there is no more.
-  virtual Result<void> Release(std::size_t bytes) = 0;
-  virtual std::size_t reserved_bytes() const = 0;
 };
 
 }  // namespace usmm::internal

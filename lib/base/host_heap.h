@@ -24,6 +24,15 @@ bool IfHeapAllows(const Step& step) {
   }
 }
 
+// Whether `call` returned true, or a Result that holds no error. A failure of the heap counts as
+// any other.
+template <typename Call>
+bool Succeeds(const Call& call) {
+  bool succeeded = false;
+  IfHeapAllows([&] { succeeded = static_cast<bool>(call()); });
+  return succeeded;
+}
+
 // Lets a vector reach `size` with no further allocation, in amortised constant time.
 template <typename Vector>
 void ReserveFor(Vector& vector, std::size_t size) {

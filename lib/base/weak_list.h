@@ -18,30 +18,36 @@ class WeakList {
  public:
   using Held = absl::InlinedVector<std::shared_ptr<T>, 4>;
 
-  void Add(const std::shared_ptr<T>& object) {
+  void Add(const std::shared_ptr<T>& object, const void* group = nullptr) {
     const Lock lock(mutex_);
-    std::erase_if(objects_, [](const std::weak_ptr<T>& weak) { return weak.expired(); });
-    objects_.push_back(object);
+    std::erase_if(objects_, [](const Entry& entry) { return entry.object.expired(); });
+    objects_.push_back({object, group});
     size_ = objects_.size();
   }
 
   // At least the number of those living.
   std::size_t size_bound() const { return size_; }
 
-  // Oldest first.
-  Held Living() {
+  // Oldest first. Those of other groups are not held, even for a moment.
+  Held Living(const void* group = nullptr) {
     Held held;
     const Lock lock(mutex_);
     held.reserve(objects_.size());
-    for (const std::weak_ptr<T>& weak : objects_) {
-      if (std::shared_ptr<T> strong = weak.lock()) held.push_back(std::move(strong));
+    for (const Entry& entry : objects_) {
+      if (entry.group != group) continue;
+      if (std::shared_ptr<T> strong = entry.object.lock()) held.push_back(std::move(strong));
     }
     return held;
   }
 
  private:
+  struct Entry {
+    std::weak_ptr<T> object;
+    const void* group;
+  };
+
   Mutex mutex_;
-  std::vector<std::weak_ptr<T>> objects_;
+  std::vector<Entry> objects_;
   Relaxed<std::size_t> size_;
 };
 

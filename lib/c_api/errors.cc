@@ -1,11 +1,10 @@
-#include <pthread.h>
-
 #include <exception>
 #include <memory>
 #include <new>
 
 #include "absl/strings/str_cat.h"
 #include "lib/base/at_load.h"
+#include "lib/base/per_thread.h"
 #include "lib/c_api/boundary.h"
 
 namespace usmm::c_api {
@@ -31,26 +30,17 @@ thread_local constinit usmm_error_t brief_error = kNoError;
 
 struct Kept {
   explicit Kept(Error kept) : error(std::move(kept)), view(ToC(error)) {}
+  ~Kept() {
+    if (last_error == &view) last_error = &kNoError;
+  }
 
   const Error error;
   const usmm_error_t view;
 };
 
-// A thread_local with a destructor would be gone by the time that the destructors of statics and
-// other thread-locals free their blocks. A key outlasts those.
-pthread_key_t KeptKey() {
-  static const pthread_key_t key = [] {
-    pthread_key_t created = PTHREAD_KEYS_MAX;  // Invalid, should there be no key left.
-    pthread_key_create(&created, [](void* kept) {
-      last_error = &kNoError;
-      delete static_cast<Kept*>(kept);
-    });
-    return created;
-  }();
-  return key;
-}
+using LastKept = internal::PerThread<Kept>;
 
-USMM_CREATE_AT_LOAD(KeptKey());
+USMM_CREATE_AT_LOAD(LastKept::Key());
 
 template <typename MakeError>
 usmm_result_t Keep(usmm_result_t code, const MakeError& make_error) noexcept {
@@ -59,11 +49,8 @@ usmm_result_t Keep(usmm_result_t code, const MakeError& make_error) noexcept {
   try {
     Error error = make_error();
     error.code = static_cast<ErrorCode>(code);
-    auto kept = std::make_unique<Kept>(std::move(error));
-    const auto* previous = static_cast<Kept*>(pthread_getspecific(KeptKey()));
-    if (pthread_setspecific(KeptKey(), kept.get()) != 0) return code;
-    delete previous;
-    last_error = &kept.release()->view;
+    LastKept::Replace(std::make_unique<Kept>(std::move(error)));
+    last_error = &LastKept::Find()->view;
     return code;
   } catch (const std::bad_alloc&) {
     return code;

@@ -33,10 +33,16 @@ class Guard final : public Allocator {
   Points Awaited() override;
   void CollectPlainFrees() override { inner_->CollectPlainFrees(); }
   std::size_t stranded_bytes() const override { return inner_->stranded_bytes(); }
-  Result<void> Reserve(std::size_t bytes) override { return inner_->Reserve(bytes); }
+  Result<void> Reserve(std::size_t bytes, WaitBudget& budget) override {
+    return inner_->Reserve(bytes, budget);
+  }
   Result<std::size_t> Trim(std::size_t bytes_to_keep, bool may_wait) override;
   ReleaseNeeds release_needs() override { return inner_->release_needs(); }
   void Close() override { inner_->Close(); }
+  void Abandon() override {
+    blocks_.RemoveAll(tally_);
+    inner_->Abandon();
+  }
 
   bool SetLimit(std::size_t bytes) override { return inner_->SetLimit(bytes); }
   Result<void> SetReleaseThreshold(std::size_t bytes) override {

@@ -69,10 +69,8 @@ bool DriverAllocator::FreeQuickly(StreamState& stream, Address block) {
   const Record& record = removed.mapped();
   auto& owner = static_cast<DriverAllocator&>(*record.tally->allocator);
   const std::size_t bytes = record.block.size();
-  bool freed = false;
-  IfHeapAllows(
-      [&] { freed = owner.pool_->Free(ToPointer(record.allocation.begin), stream.native).ok(); });
-  if (!freed) {
+  void* base = ToPointer(record.allocation.begin);
+  if (!Succeeds([&] { return owner.pool_->Free(base, stream.native); })) {
     blocks.Restore(std::move(removed));
     return false;
   }
@@ -190,9 +188,8 @@ void DriverAllocator::Collect() {
   }
 }
 
-Result<void> DriverAllocator::Reserve(std::size_t bytes) {
+Result<void> DriverAllocator::Reserve(std::size_t bytes, WaitBudget& budget) {
   if (pool_ == nullptr) return {};
-  WaitBudget budget(PoolOptions().wait_limit);
   USMM_ASSIGN(const Range allocation, source_->Allocate(bytes, budget));
   source_->Recycle(allocation);
   return {};

@@ -52,11 +52,12 @@ class DriverAllocator final : public Allocator {
   std::size_t stranded_bytes() const override {
     return source_->release_needs() == ReleaseNeeds::kIdleDevice ? source_->kept_bytes() : 0;
   }
-  Result<void> Reserve(std::size_t bytes) override;
+  Result<void> Reserve(std::size_t bytes, WaitBudget& budget) override;
   Result<std::size_t> Trim(std::size_t bytes_to_keep, bool may_wait) override;
   ReleaseNeeds release_needs() override { return source_->release_needs(); }
 
   void Close() override { blocks_.StopQuickRemoval(tally_); }
+  void Abandon() override { blocks_.RemoveAll(tally_); }
 
   bool SetLimit(std::size_t bytes) override;
   Result<void> SetReleaseThreshold(std::size_t bytes) override;

@@ -92,9 +92,7 @@ class Pooled final : public DriverSource {
   }
 
   void FreeOn(const DeviceStreams::Handle& stream, Range allocation) {
-    bool freed = false;
-    IfHeapAllows([&] { freed = pool_->Free(ToPointer(allocation.begin), stream->native).ok(); });
-    if (freed) return;
+    if (Succeeds([&] { return pool_->Free(ToPointer(allocation.begin), stream->native); })) return;
     const Lock lock(mutex_);
     if (IfHeapAllows([&] { refused_.emplace_back(stream, allocation); })) {
       kept_bytes_ += allocation.size();
@@ -139,6 +137,7 @@ class Plain final : public DriverSource {
   // One free may fail until another has succeeded, as when the system is out of mappings. So each
   // kept allocation is tried, and tried again while others succeed.
   Result<void> Trim(std::size_t bytes_to_keep, bool may_wait) override {
+    memory_.NoteFinishedFree();
     if (!may_wait && memory_.free_waits()) return {};
     USMM_TRY(memory_.FinishLeaving());
     for (std::size_t failures_in_a_row = 0;;) {

@@ -4,6 +4,8 @@
 #include <bit>
 #include <optional>
 
+#include "absl/cleanup/cleanup.h"
+#include "lib/base/host_heap.h"
 #include "lib/base/system.h"
 #include "lib/base/try.h"
 #include "lib/front/pool_state.h"
@@ -46,12 +48,25 @@ Result<void> Send(const Block& block, Range pages, Advice advice) {
 Result<void> GiveAdvice(const Block& block, Range range, Advice advice) {
   const Range pages = OwnPages(block, range);
   if (pages.empty()) return {};
-  if (const std::optional<Advice> opposite = Opposite(advice)) {
-    USMM_TRY(block.pool->allocator().Annotate(block.range.begin, [&](Notes& notes) {
-      notes.advice_to_clear |= 1U << static_cast<int>(*opposite);
-    }));
+  const std::optional<Advice> opposite = Opposite(advice);
+  const std::uint32_t bit = opposite ? 1U << static_cast<int>(*opposite) : 0;
+  if (bit == 0 || (block.notes != nullptr && (block.notes->advice_to_clear & bit) != 0)) {
+    return Send(block, pages, advice);
   }
-  return Send(block, pages, advice);
+  // Noted first, since that can fail for the heap. A driver that refuses the advice would refuse to
+  // clear it too, and so keep the block from ever being reused.
+  Allocator& allocator = block.pool->allocator();
+  USMM_TRY(
+      allocator.Annotate(block.range.begin, [&](Notes& notes) { notes.advice_to_clear |= bit; }));
+  absl::Cleanup take_back = [&] {
+    IfHeapAllows([&] {
+      (void)allocator.Annotate(block.range.begin,
+                               [&](Notes& notes) { notes.advice_to_clear &= ~bit; });
+    });
+  };
+  USMM_TRY(Send(block, pages, advice));
+  std::move(take_back).Cancel();
+  return {};
 }
 
 Result<void> ClearAdvice(const Block& block) {

@@ -22,9 +22,9 @@ using internal::DeviceState;
 using internal::OutsideBlocks;
 using internal::Process;
 
-Result<Stream> Wrap(Result<internal::DeviceStreams::Handle> handle) {
+Result<Stream> Wrap(DeviceState& device, Result<internal::DeviceStreams::Handle> handle) {
   USMM_TRY(handle);
-  return Access::Wrap(*std::move(handle));
+  return device.Wrap(*std::move(handle));
 }
 
 // On a failure the access that was already granted stays, and repeating the call finishes the job.
@@ -100,18 +100,20 @@ Result<Pool> Device::AdoptPool(NativePool pool) const {
   return internal::AdoptPool(open_->state, pool);
 }
 
-Result<Stream> Device::CreateStream() const { return Wrap(open_->state->streams().Create()); }
+Result<Stream> Device::CreateStream() const {
+  return Wrap(*open_->state, open_->state->streams().Create());
+}
 
 Result<Stream> Device::CreateStream(StreamCallbacks callbacks) const {
   USMM_TRY(open_->state->streams().CheckDriver());
   if (!callbacks.record || !callbacks.is_done) {
     return Error(ErrorCode::kInvalidArgument, "a stream needs the callbacks record and is_done");
   }
-  return Wrap(open_->state->streams().FromCallbacks(std::move(callbacks)));
+  return Wrap(*open_->state, open_->state->streams().FromCallbacks(std::move(callbacks)));
 }
 
 Result<Stream> Device::AdoptStream(NativeStream stream) const {
-  return Wrap(open_->state->streams().Adopt(stream));
+  return Wrap(*open_->state, open_->state->streams().Adopt(stream));
 }
 
 const Stream& Device::default_stream() const { return open_->default_stream; }
@@ -123,9 +125,9 @@ StreamRef Device::Borrow(NativeStream stream) const {
 }
 
 Result<void> Device::Synchronize() const {
-  Process::Get().FinishParkedFrees();
+  Process::Get().FinishParkedFrees(open_->state->streams());
   USMM_TRY(open_->state->streams().Synchronize());
-  Process::Get().Upkeep(&open_->state->streams());
+  Process::Get().Upkeep(&open_->state->streams(), /*idle=*/true);
   return {};
 }
 
@@ -180,7 +182,7 @@ Result<void> Device::UnregisterHostMemory(void* address) const {
                                      : backend.foreign_memory()->Unregister(address);
   };
   USMM_ASSIGN(const bool found,
-              OutsideBlocks::Get().Close(internal::ToAddress(address), Kind::kHost, unregister));
+              OutsideBlocks::Get().Unregister(internal::ToAddress(address), unregister));
   if (found) return {};
   return Error(ErrorCode::kForeignPointer, "the pointer is not the start of registered memory");
 }

@@ -9,6 +9,7 @@
 #include "lib/base/host_memory.h"
 #include "lib/base/system.h"
 #include "lib/base/try.h"
+#include "lib/front/access.h"
 #include "lib/front/process.h"
 #include "lib/placement/bins.h"
 
@@ -80,8 +81,7 @@ Result<std::shared_ptr<DeviceState>> DeviceState::Create(std::unique_ptr<Backend
   USMM_ASSIGN(const DeviceInfo hardware, DescribeHardware(*backend, options, settings));
   USMM_ASSIGN(DeviceInfo info, Lower(hardware, options, settings));
   std::shared_ptr<Backend> shared(backend.release(), [](Backend* unused) {
-    // A pointer that owns nothing, since making one that does could fail.
-    IsGone(*unused) ? Process::Get().Abandon({std::shared_ptr<void>(), unused}) : delete unused;
+    IsGone(*unused) ? Process::Get().Abandon(unused) : delete unused;
   });
   auto streams = DeviceStreams::Make(std::move(shared), info.id, options.context);
   return std::make_shared<DeviceState>(std::move(info), hardware.max_alloc_size, settings,
@@ -96,6 +96,19 @@ DeviceState::DeviceState(DeviceInfo info, PerKind<std::size_t> capacity, Setting
       streams_(std::move(streams)),
       peer_change_mutex_(backend().survives_fork_and_exit()) {}
 
+DeviceState::~DeviceState() {
+  if (!backend().borrows_context()) return;
+  DeviceStreams::ReturnContext(std::move(streams_), ClosingDeadline(PoolOptions().wait_limit));
+}
+
+Stream DeviceState::Wrap(DeviceStreams::Handle stream) {
+  // In this order, so that the stream closes first.
+  const auto both =
+      std::make_shared<std::pair<std::shared_ptr<DeviceState>, DeviceStreams::Handle>>(
+          shared_from_this(), std::move(stream));
+  return Access::Wrap(DeviceStreams::Handle(both, both->second.get()));
+}
+
 Result<void> DeviceState::MarkAllWork(Kind kind, Address freed, Points& points) {
   if (kind != Kind::kDevice) return streams_->MarkAllWorkEverywhere(freed, points);
   USMM_TRY(streams_->MarkAllWork(freed, points));
@@ -109,7 +122,7 @@ OpenDevice::~OpenDevice() {
   state->OnLastHandleGone();
   for (const Kind kind : kAllKinds) pools[kind].reset();
   // Pools that closed earlier may still hold memory.
-  if (state->context_may_end()) Process::Get().Upkeep();
+  if (state->context_may_end()) Process::Get().Upkeep(&state->streams());
 }
 
 bool DeviceState::HasPeer(const DeviceStreams& device) {

@@ -16,7 +16,7 @@
 
 namespace usmm::internal {
 
-class DeviceState {
+class DeviceState : public std::enable_shared_from_this<DeviceState> {
  public:
   // Asks the backend for its limits, and lowers them by the options and the settings.
   static Result<std::shared_ptr<DeviceState>> Create(std::unique_ptr<Backend> backend,
@@ -25,6 +25,8 @@ class DeviceState {
 
   DeviceState(DeviceInfo info, PerKind<std::size_t> capacity, Settings settings,
               std::shared_ptr<DeviceStreams> streams);
+  // The caller holds nothing of the device any more, and so gets its context back.
+  ~DeviceState();
 
   const DeviceInfo& info() const { return info_; }
   // The most that one pool can hold. Lowering MaxAllocSize does not change it.
@@ -33,6 +35,9 @@ class DeviceState {
   DeviceStreams& streams() const { return *streams_; }
   Backend& backend() const { return streams_->backend(); }
 
+  // A Stream for the caller, which keeps this alive.
+  Stream Wrap(DeviceStreams::Handle stream);
+
   // Appends the points that cover all work that could be using memory of this kind. `freed` is as
   // in DeviceStreams, or 0.
   Result<void> MarkAllWork(Kind kind, Address freed, Points& points);
@@ -40,6 +45,11 @@ class DeviceState {
   // Whether the caller may destroy the context as soon as the last block is freed.
   bool context_may_end() const { return context_may_end_; }
   void OnLastHandleGone() { context_may_end_ = backend().borrows_context(); }
+  // For the waits before then. Once one has run out, the others do not wait for the same work.
+  Clock::time_point ClosingDeadline(Clock::duration limit) const {
+    return closing_wait_ran_out_ ? kNoWait : Clock::now() + limit;
+  }
+  void OnClosingWaitRanOut() { closing_wait_ran_out_ = true; }
 
   // Held while peers change and while a new pool takes them on, so that no pool is missed.
   Mutex& peer_change_mutex() { return peer_change_mutex_; }
@@ -51,13 +61,14 @@ class DeviceState {
   const DeviceInfo info_;
   const PerKind<std::size_t> capacity_;
   const Settings settings_;
-  const std::shared_ptr<DeviceStreams> streams_;
+  std::shared_ptr<DeviceStreams> streams_;
 
   Mutex peer_change_mutex_;
   Mutex peers_mutex_;  // A leaf.
   std::vector<std::shared_ptr<DeviceStreams>> peers_;
   Relaxed<bool> any_peers_ = false;
   std::atomic<bool> context_may_end_ = false;
+  std::atomic<bool> closing_wait_ran_out_ = false;
 };
 
 // What a Device handle holds. The default pools close with it.

@@ -1,16 +1,19 @@
 #include "lib/front/fill.h"
 
 #include <algorithm>
-#include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <cstring>
 #include <memory>
 #include <numeric>
+#include <thread>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "lib/base/host_heap.h"
 #include "lib/base/pattern_fills.h"
 #include "lib/base/try.h"
+#include "lib/front/process.h"
 
 namespace usmm::internal {
 namespace {
@@ -32,26 +35,19 @@ Pattern Shortest(Pattern pattern) {
   return pattern;
 }
 
-// The host's copy of a tile.
-struct Tile {
-  std::vector<unsigned char> bytes;
-  std::shared_ptr<Tile> self;
-  Tile* next = nullptr;
-};
-
-// Keeps a tile for good, where a leak checker can see it. It takes no memory.
-void Abandon(const std::shared_ptr<Tile>& tile) {
-  static constinit std::atomic<Tile*> abandoned = nullptr;
-  tile->self = tile;
-  tile->next = abandoned.exchange(tile.get());
-}
-
-// Whether the call succeeded. A failure of the heap counts as any other.
-template <typename Call>
-bool Succeeds(const Call& call) {
-  bool succeeded = false;
-  IfHeapAllows([&] { succeeded = call().ok(); });
-  return succeeded;
+// Whether the stream's work has finished, or does so in a moment.
+bool FinishesSoon(Backend& backend, NativeStream stream) {
+  constexpr std::chrono::milliseconds kPatience(5);
+  if (backend.captures() != nullptr && backend.captures()->MayBeCapturing(stream)) return false;
+  Streams& streams = backend.streams();
+  const Result<NativeFence> fence = streams.CreateFence();
+  if (!fence) return false;
+  const absl::Cleanup destroy = [&] { streams.DestroyFence(*fence); };
+  if (!streams.RecordFence(*fence, stream)) return false;
+  for (const auto deadline = Clock::now() + kPatience;; std::this_thread::yield()) {
+    const Result<bool> done = streams.QueryFence(*fence);
+    if (!done || *done || Clock::now() >= deadline) return done && *done;
+  }
 }
 
 // Writes one tile of the pattern, then doubles what is written until the target is full.
@@ -101,19 +97,15 @@ class Filler {
 
   // The stream, or the graph that it records, keeps the host's copy for as long as it is needed.
   Result<void> CopyTile(Extent2D tile) {
-    const auto source = std::make_shared<Tile>();
-    while (source->bytes.size() < tile.width * tile.height) {
-      source->bytes.insert(source->bytes.end(), pattern_.begin(), pattern_.end());
+    const auto source = std::make_shared<std::vector<unsigned char>>();
+    while (source->size() < tile.width * tile.height) {
+      source->insert(source->end(), pattern_.begin(), pattern_.end());
     }
     USMM_TRY(backend_.transfers().Copy(stream_, ToPointer(target_.to), target_.pitch,
-                                       source->bytes.data(), tile.width, tile));
+                                       source->data(), tile.width, tile));
     if (Succeeds([&] { return backend_.streams().Enqueue(stream_, [source] {}); })) return {};
     // The copy is queued all the same. If it cannot be waited for, its source has to stay for good.
-    const bool capturing =
-        backend_.captures() != nullptr && backend_.captures()->MayBeCapturing(stream_);
-    if (capturing || !Succeeds([&] { return backend_.streams().Synchronize(stream_); })) {
-      Abandon(source);
-    }
+    if (!Succeeds([&] { return FinishesSoon(backend_, stream_); })) Process::Get().Abandon(source);
     return {};
   }
 

@@ -90,7 +90,7 @@ Result<std::shared_ptr<OpenDevice>> Assemble(std::unique_ptr<Backend> backend,
                                              const Settings& settings) {
   USMM_ASSIGN(auto state, internal::DeviceState::Create(std::move(backend), options, settings));
   auto open =
-      std::make_shared<OpenDevice>(state, options, Access::Wrap(state->streams().DefaultHandle()));
+      std::make_shared<OpenDevice>(state, options, state->Wrap(state->streams().DefaultHandle()));
   for (const Kind kind : kAllKinds) {
     USMM_ASSIGN(open->pools[kind], internal::CreateDefaultPool(state, kind));
   }
@@ -122,7 +122,7 @@ Result<Device> Device::Open(std::string_view id, const DeviceOptions& options) {
                                     ? name->factory->name
                                     : absl::StrCat(name->factory->name, ":", name->ordinal);
   const auto oldest_match = [&]() -> std::shared_ptr<OpenDevice> {
-    for (const std::shared_ptr<OpenDevice>& open : Process::Get().open_devices().Living()) {
+    for (const auto& open : Process::Get().open_devices().Living(options.context)) {
       if (open->state->info().id == canonical && SameOptions(open->options, options) &&
           open->state->settings() == settings &&
           Access::Unwrap(*open->pools.device).CheckUsable()) {
@@ -133,13 +133,13 @@ Result<Device> Device::Open(std::string_view id, const DeviceOptions& options) {
   };
   if (auto open = oldest_match()) return Device(std::move(open));
 
-  Process::Get().DropResetPools();
-  Process::Get().Upkeep();
+  Process::Get().DropResetMemory();
+  Process::Get().Upkeep(nullptr);
   USMM_ASSIGN(auto backend, name->factory->open({name->ordinal, options.context,
                                                  internal::HostMemorySize(options)}));
   USMM_ASSIGN(const auto fresh, Assemble(std::move(backend), options, settings));
   // Threads that get here together all take the first device that was listed.
-  Process::Get().open_devices().Add(fresh);
+  Process::Get().open_devices().Add(fresh, options.context);
   const std::shared_ptr<OpenDevice> first = oldest_match();
   return Device(first != nullptr ? first : fresh);
 }

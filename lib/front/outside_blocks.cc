@@ -44,21 +44,33 @@ std::optional<OutsideBlock> OutsideBlocks::Drop(Address address, Kind kind) noex
   return block;
 }
 
-Result<bool> OutsideBlocks::Close(Address address, Kind kind,
-                                  absl::FunctionRef<Result<void>(const OutsideBlock&)> close) {
+void OutsideBlocks::DropImports(const std::string& device_id, const IpcHandle& handle) {
+  ByEnd dropped;  // Their devices go after the lock.
+  const Lock lock(mutex_);
+  for (auto next = by_end_.begin(); next != by_end_.end();) {
+    const OutsideBlock& block = next->second;
+    const auto entry = next++;
+    if (block.kind == Kind::kDevice && block.handle == handle &&
+        block.device->info().id == device_id) {
+      dropped.insert(by_end_.extract(entry));
+    }
+  }
+}
+
+Result<bool> OutsideBlocks::Unregister(
+    Address address, absl::FunctionRef<Result<void>(const OutsideBlock&)> unregister) {
   ByEnd::node_type node;
   {
     const Lock lock(mutex_);
-    const auto found = Find(address, kind);
+    const auto found = Find(address, Kind::kHost);
     if (found == by_end_.end()) return false;
-    if (found->second.references > 1) return --found->second.references, true;
     node = by_end_.extract(found);
   }
   absl::Cleanup put_back = [&] {
     const Lock lock(mutex_);
     by_end_.insert(std::move(node));
   };
-  USMM_TRY(close(node.mapped()));
+  USMM_TRY(unregister(node.mapped()));
   std::move(put_back).Cancel();
   return true;
 }

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "absl/functional/function_ref.h"
 #include "lib/base/mutex.h"
@@ -30,12 +31,15 @@ class OutsideBlocks {
 
   // False if it overlaps another. An import that is already there gains a reference.
   bool Add(OutsideBlock block);
-  // Drops one reference to the block of this kind that starts at `address`.
+  // Drops one reference to the block of this kind that starts at `address`, and returns it as it
+  // was.
   std::optional<OutsideBlock> Drop(Address address, Kind kind) noexcept;
-  // As Drop, and false if there is no such block. At the last reference it calls `close` with no
-  // lock held. If that fails or throws, the block stays, which takes no memory.
-  Result<bool> Close(Address address, Kind kind,
-                     absl::FunctionRef<Result<void>(const OutsideBlock&)> close);
+  // Drops all that were imported from one allocation.
+  void DropImports(const std::string& device_id, const IpcHandle& handle);
+  // False if no registered memory starts there. Else it calls `unregister` with no lock held. If
+  // that fails or throws, the block stays, which takes no memory.
+  Result<bool> Unregister(Address address,
+                          absl::FunctionRef<Result<void>(const OutsideBlock&)> unregister);
   std::optional<OutsideBlock> Around(Address address) noexcept;
 
  private:

@@ -73,10 +73,13 @@ std::size_t ParkedFrees::Finish() {
   std::size_t bytes = 0;
   const Lock lock(mutex_);
   IfHeapAllows([&] {
+    bool any_left = false;
     for (const Block& block : allocator_.List(Allocator::Listing::kParked)) {
-      if (!FinishOne(block)) return;
-      bytes += block.range.size();
+      const bool finished = FinishOne(block).ok();
+      any_left |= !finished;
+      if (finished) bytes += block.range.size();
     }
+    if (any_left) return;
     any_ = false;
     graphs_ = nullptr;
   });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
 #include "lib/base/host_heap.h"
 #include "lib/base/try.h"
 
@@ -17,6 +18,14 @@ constexpr std::size_t kBatchesInPool = 16;
 // waits for them.
 constexpr std::size_t kBacklogsInPool = 8;
 constexpr std::size_t kFreeBacklog = 64 * kMiB;
+
+// Pieces of a stream's work could be waiting for each other, so only one waits at a time.
+constinit std::atomic<bool> g_work_is_waiting = false;
+
+bool IsOver(const Points& batch) {
+  return std::all_of(batch.begin(), batch.end(),
+                     [](const Point& point) { return point.passed() || point.timeline->IsLost(); });
+}
 
 }  // namespace
 
@@ -45,9 +54,17 @@ bool PlainFrees::Count(std::size_t bytes) {
 bool PlainFrees::CloseBatch(std::size_t bytes) {
   Points all_work;
   if (!device_.MarkAllWork(kind_, /*freed=*/0, all_work)) return false;
+  // A stream's work cannot wait for all work, since that includes itself.
+  Points paced;
+  if (std::none_of(all_work.begin(), all_work.end(),
+                   [](const Point& point) { return point.timeline->CoversCaller(); })) {
+    paced = all_work;
+  } else if (!device_.MarkAllWork(kind_, DeviceStreams::kNewTemporary, paced)) {
+    return false;
+  }
   {
     const Lock lock(mutex_);
-    unfinished_.Add(all_work, {}, bytes);
+    unfinished_.Add(paced, {}, bytes);
   }
   RequestFencesAndPoll(all_work);
   const bool finished = Retire();
@@ -57,7 +74,7 @@ bool PlainFrees::CloseBatch(std::size_t bytes) {
 
 bool PlainFrees::Retire() {
   std::unique_lock lock(mutex_);
-  const Deferred<Nothing>::Batches finished = unfinished_.Take(AllPassed);
+  const Deferred<Nothing>::Batches finished = unfinished_.Take(IsOver);
   lock.unlock();
   if (finished.empty()) return false;
   allocator_.CollectPlainFrees();
@@ -84,7 +101,11 @@ Result<bool> PlainFrees::Pace(std::size_t backlog, WaitBudget& budget,
                               absl::FunctionRef<Result<bool>(Clock::time_point)> await) {
   const std::size_t allowed = std::max(
       {kFreeBacklog, allocator_.RoughReservedBytes() / kBacklogsInPool, tolerated_bytes_.load()});
-  const bool waits = backlog > allowed && !DeviceStreams::InsideWork();
+  const bool inside_work = backlog > allowed && DeviceStreams::InsideWork();
+  const bool waits = backlog > allowed && (!inside_work || !g_work_is_waiting.exchange(true));
+  const absl::Cleanup end_turn = [&] {
+    if (inside_work && waits) g_work_is_waiting = false;
+  };
   Result<bool> done = await(waits ? budget.Deadline() : kNoWait);
   if (!waits) return done && *done;
   // The work may be waiting for this very thread. Doubling keeps the number of such waits small.
@@ -93,10 +114,9 @@ Result<bool> PlainFrees::Pace(std::size_t backlog, WaitBudget& budget,
 }
 
 Result<void> PlainFrees::AwaitRoom(WaitBudget& budget) {
-  const auto can_pass = [](const Point& point) { return point.timeline->CanPass(point.tick); };
   while (unfinished_.bytes() >= kFewestBatchedBytes) {
     const Points oldest = Oldest();
-    if (!std::all_of(oldest.begin(), oldest.end(), can_pass)) break;
+    if (!AllCanPass(oldest)) break;
     const auto await = [&](Clock::time_point deadline) { return AwaitAll(oldest, deadline); };
     USMM_ASSIGN(const bool passed, Pace(unfinished_.bytes(), budget, await));
     if (!passed) break;

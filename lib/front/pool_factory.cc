@@ -109,8 +109,9 @@ Result<Pool> Build(const std::shared_ptr<DeviceState>& device, Kind kind, PoolOp
 }
 
 Result<void> ReserveAtStart(PoolState& pool, std::size_t bytes) {
-  Result<void> reserved =
-      bytes <= pool.limit() ? pool.allocator().Reserve(bytes) : Error(ErrorCode::kOutOfMemory, "");
+  WaitBudget budget(pool.wait_limit());
+  Result<void> reserved = bytes <= pool.limit() ? pool.allocator().Reserve(bytes, budget)
+                                                : Error(ErrorCode::kOutOfMemory, "");
   if (reserved.code() != ErrorCode::kOutOfMemory) return reserved;
   return ExplainShortage(pool, bytes, reserved.error());
 }
@@ -126,7 +127,7 @@ Result<Pool> CreatePool(const std::shared_ptr<DeviceState>& device, Kind kind,
                  absl::StrCat("the initial_size of ", DescribeBytes(initial_size),
                               " is above the max_size of ", DescribeBytes(options.max_size)));
   }
-  Process::Get().Upkeep();
+  Process::Get().Upkeep(&device->streams());
   USMM_ASSIGN(Pool pool, Build(device, kind, std::move(options)));
   if (initial_size > 0) USMM_TRY(ReserveAtStart(Access::Unwrap(pool), initial_size));
   return pool;

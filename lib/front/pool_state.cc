@@ -21,8 +21,10 @@ std::uint64_t StreamSerial(const ResolvedStream* stream) {
   return stream != nullptr ? stream->state->serial : 0;
 }
 
-// A batch gives such a block its fence. One from a capture waits for its graph in any case.
-bool WaitsForADevice(const Disposal& disposal) {
+// Whether the free counts towards a batch, which gives it its fence and paces it. One from a
+// capture waits for its graph in any case.
+bool JoinsABatch(FreeForm form, const Disposal& disposal) {
+  if (form == FreeForm::kPlain) return !disposal.after.empty();
   if (disposal.stream != nullptr && disposal.stream->state->capture != 0) return false;
   return std::any_of(disposal.after.begin(), disposal.after.end(), [](const Point& point) {
     return point.timeline->source() == Timeline::Source::kDevice;
@@ -63,6 +65,13 @@ PoolState::PoolState(std::shared_ptr<DeviceState> device, Kind kind, const PoolO
       parked_frees_(*allocator_, backend_.survives_fork_and_exit()),
       plain_frees_(*device_, kind, *allocator_) {
   if (options.on_leaks) leaks_.emplace(options.on_leaks);
+}
+
+// Memory that work may still use stays for good, with the backend that a free may still be inside.
+PoolState::~PoolState() {
+  if (!abandoned_) return;
+  Process::Get().Abandon(allocator_.release());
+  Process::Get().Abandon(device_->streams().shared_backend());
 }
 
 Result<void*> PoolState::Allocate(std::size_t bytes, std::size_t alignment,
@@ -164,7 +173,7 @@ Result<void> PoolState::Free(const Block& block, FreeForm form, const StreamRef*
     return freed;
   }
   const bool batch_finished =
-      disposed && WaitsForADevice(disposal) && plain_frees_.Count(block.range.size());
+      disposed && JoinsABatch(form, disposal) && plain_frees_.Count(block.range.size());
   if (batch_finished || (closed_ && Stats().live_blocks == 0)) Upkeep();
   return freed;
 }

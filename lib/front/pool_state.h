@@ -31,6 +31,7 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
 
   PoolState(std::shared_ptr<DeviceState> device, Kind kind, const PoolOptions& options,
             std::unique_ptr<Allocator> allocator, bool quick);
+  ~PoolState();
 
   // Whether a request is valid, has the default alignment, and may take a shortcut.
   bool IsQuick(std::size_t bytes, std::size_t alignment, const StreamState* stream) const {
@@ -88,6 +89,7 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   // The cap, or else the device's capacity.
   std::size_t limit() const { return LimitFor(*device_, kind_, max_size_); }
   std::size_t release_threshold() const { return release_threshold_; }
+  std::chrono::milliseconds wait_limit() const { return wait_limit_; }
   OutOfMemoryHandler handler();
   // "the pool of device memory on cuda:0"
   std::string name() const { return NameFor(*device_, kind_); }
@@ -108,7 +110,7 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   Backend& backend_;
 
   const std::shared_ptr<DeviceState> device_;
-  const std::unique_ptr<Allocator> allocator_;
+  std::unique_ptr<Allocator> allocator_;
   static inline constinit std::atomic<std::uint64_t> serials_ = 0;
   const std::uint64_t serial_ = ++serials_;
   const Kind kind_;

@@ -78,12 +78,15 @@ void PoolState::Upkeep(bool device_is_idle) {
   if (!closed_ || !allocator_->IsEmpty()) {
     IfHeapAllows([&] {
       (void)Trim(closed_ ? 0 : release_threshold_.load(),
-                 last_chance ? Clock::now() + wait_limit_ : kNoWait,
+                 last_chance ? device_->ClosingDeadline(wait_limit_) : kNoWait,
                  device_is_idle && device_->streams().IsAloneFor(kind_));
     });
   }
-  if (closed_ && allocator_->IsEmpty()) return Process::Get().Remove(*this);
-  if (last_chance) abandoned_ = true;
+  if (last_chance && !allocator_->IsEmpty() && !abandoned_.exchange(true)) {
+    allocator_->Abandon();
+    device_->OnClosingWaitRanOut();
+  }
+  if (abandoned_ || (closed_ && allocator_->IsEmpty())) Process::Get().Remove(*this);
 }
 
 void PoolState::DropEverything() {

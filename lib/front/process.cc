@@ -5,12 +5,14 @@
 #include <cstddef>
 #include <cstdlib>
 #include <functional>
+#include <iterator>
 #include <new>
 #include <utility>
 
 #include "lib/base/at_load.h"
 #include "lib/base/detours.h"
 #include "lib/base/host_heap.h"
+#include "lib/front/imports.h"
 #include "lib/front/pool_state.h"
 
 namespace usmm::internal {
@@ -56,13 +58,17 @@ void Process::Remove(const PoolState& pool) {
   std::erase_if(pools_, [&](const auto& listed) { return listed.get() == &pool; });
 }
 
-std::vector<std::shared_ptr<PoolState>> Process::Pools() {
+std::vector<std::shared_ptr<PoolState>> Process::Pools(const DeviceStreams* caller) {
+  std::vector<std::shared_ptr<PoolState>> pools;
   const Lock lock(mutex_);
-  return pools_;
+  pools.reserve(pools_.size());
+  std::copy_if(pools_.begin(), pools_.end(), std::back_inserter(pools),
+               [&](const auto& pool) { return pool->device().streams().IsOpenTo(caller); });
+  return pools;
 }
 
 std::vector<std::shared_ptr<PoolState>> Process::PoolsOn(const DeviceStreams& device) {
-  std::vector<std::shared_ptr<PoolState>> pools = Pools();
+  std::vector<std::shared_ptr<PoolState>> pools = Pools(&device);
   std::erase_if(pools,
                 [&](const auto& pool) { return !pool->device().streams().IsSameDevice(device); });
   return pools;
@@ -74,15 +80,16 @@ void Process::RequestUpkeep() {
 }
 
 // Only upkeep would miss them: an open pool finishes its own when it needs the memory.
-void Process::FinishParkedFrees() {
+void Process::FinishParkedFrees(const DeviceStreams& caller) {
   if (!upkeep_needed_) return;
-  for (const std::shared_ptr<PoolState>& pool : Pools()) {
+  for (const std::shared_ptr<PoolState>& pool : Pools(&caller)) {
     if (!pool->IsGone()) pool->FinishParkedFrees();
   }
 }
 
-void Process::DropResetPools() {
-  for (const std::shared_ptr<PoolState>& pool : Pools()) {
+void Process::DropResetMemory() {
+  Imports::Get().DropReset();
+  for (const std::shared_ptr<PoolState>& pool : Pools(nullptr)) {
     Backend& backend = pool->device().backend();
     if (IsGone(backend) || !backend.WasReset()) continue;
     any_reset_ = true;
@@ -90,11 +97,12 @@ void Process::DropResetPools() {
   }
 }
 
-void Process::Upkeep(const DeviceStreams* idle) {
+void Process::Upkeep(const DeviceStreams* caller, bool idle) {
+  Imports::Get().Upkeep(caller, idle);
   if (!upkeep_needed_) return;
   IfHeapAllows([&] {
-    for (const std::shared_ptr<PoolState>& pool : Pools()) {
-      pool->Upkeep(idle != nullptr && pool->device().streams().IsSameDevice(*idle));
+    for (const std::shared_ptr<PoolState>& pool : Pools(caller)) {
+      pool->Upkeep(idle && pool->device().streams().IsSameDevice(*caller));
     }
   });
   const Lock lock(mutex_);

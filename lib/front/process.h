@@ -25,7 +25,10 @@ class Process {
   void WatchDriver(const void* driver);
   // Keeps an object that must never be destroyed, where a leak checker can see it. It never throws.
   void Abandon(std::shared_ptr<void> object);
+  // In a pointer that owns nothing, since making one that does could fail.
+  void Abandon(void* object) { Abandon({std::shared_ptr<void>(), object}); }
 
+  // Grouped by DeviceOptions::context.
   WeakList<OpenDevice>& open_devices() { return open_devices_; }
 
   // The process owns a pool until it is closed and empty.
@@ -34,14 +37,15 @@ class Process {
   void Remove(const PoolState& pool);
   std::vector<std::shared_ptr<PoolState>> PoolsOn(const DeviceStreams& device);
 
-  // Applies release thresholds, and gives back the memory of closed pools. `idle` is a device that
-  // has just been waited for. It neither blocks nor throws.
-  void Upkeep(const DeviceStreams* idle = nullptr);
+  // Applies release thresholds, gives back the memory of closed pools, and closes imports. `caller`
+  // is the device that the present call is about, or null, and is `idle` if it has just been waited
+  // for. It neither blocks nor throws.
+  void Upkeep(const DeviceStreams* caller, bool idle = false);
   // Before a wait for a device, so that the wait covers them too.
-  void FinishParkedFrees();
-  // Lets go of all that pools held on devices that have been reset, whose addresses the driver will
-  // hand out again.
-  void DropResetPools();
+  void FinishParkedFrees(const DeviceStreams& caller);
+  // Lets go of all that pools and imports held on devices that have been reset, whose addresses the
+  // driver will hand out again.
+  void DropResetMemory();
   // Whether that has ever found one.
   static bool any_reset() { return any_reset_; }
   // Call after a pool has begun to need that.
@@ -53,7 +57,8 @@ class Process {
   // Runs while the forking thread holds mutex_.
   void AfterForkInChild();
 
-  std::vector<std::shared_ptr<PoolState>> Pools();
+  // Those that are open to `caller`, as in DeviceStreams::IsOpenTo.
+  std::vector<std::shared_ptr<PoolState>> Pools(const DeviceStreams* caller);
 
   WeakList<OpenDevice> open_devices_;
   Mutex mutex_;

@@ -33,7 +33,7 @@ NativeStream Stream::native() const { return state_->native; }
 
 Result<void> Stream::Synchronize() const {
   USMM_TRY(SynchronizeState(*state_));
-  internal::Process::Get().Upkeep();
+  internal::Process::Get().Upkeep(&state_->device);
   return {};
 }
 

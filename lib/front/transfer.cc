@@ -57,6 +57,7 @@ Result<void> CheckRowsOnStream(const void* address, std::size_t pitch, Extent2D 
                               action, " device memory of ", block.device->info().id,
                               with_peers ? " without EnablePeerAccess" : ""));
   }
+  if (block.pool != nullptr && block.pool->IsGone()) return block.pool->CheckUsable();
   if (block.device != nullptr && &block.device->streams() != &state.device) {
     USMM_TRY(block.device->streams().CheckDriver());
   }

@@ -37,7 +37,7 @@ struct Request {
   StreamState* stream_state() const { return stream != nullptr ? stream->state : nullptr; }
 };
 
-// What a freed block has to wait for, as DecideWaits found. A strategy adds nothing to it.
+// What a freed block has to wait for, as DecideWaits found.
 struct Disposal {
   Points after;
   // The stream of FreeAsync, whose work counts too. It is not among the points yet, because a
@@ -120,12 +120,15 @@ class Allocator : public Interface {
   virtual void CollectPlainFrees() = 0;
   // Idle memory that serves few requests, and that only an idle device takes back.
   virtual std::size_t stranded_bytes() const { return 0; }
-  virtual Result<void> Reserve(std::size_t bytes) = 0;
+  virtual Result<void> Reserve(std::size_t bytes, WaitBudget& budget) = 0;
   // Returns the bytes released.
   virtual Result<std::size_t> Trim(std::size_t bytes_to_keep, bool may_wait) = 0;
   virtual ReleaseNeeds release_needs() = 0;
   // No allocation follows, and every later free has to come through Free. It never throws.
   virtual void Close() {}
+  // Its memory will never go back, and the driver may hand the addresses out again. So they stop
+  // leading here. Nothing else is called afterwards. It never throws.
+  virtual void Abandon() = 0;
 
   // False, with nothing changed, if the pool holds more than `bytes`.
   virtual bool SetLimit(std::size_t bytes) = 0;

@@ -143,6 +143,17 @@ void BlockRegistry::StopQuickRemoval(Tally& tally) {
   tally.quick = false;
 }
 
+void BlockRegistry::RemoveAll(const Tally& tally) {
+  const auto is_its = [&](const auto& entry) { return entry.second.tally == &tally; };
+  for (;;) {
+    Removed removed;  // It goes after the lock.
+    const Guard guard(lock_);
+    const auto found = std::find_if(by_block_.begin(), by_block_.end(), is_its);
+    if (found == by_block_.end()) return;
+    removed = Extract(found);
+  }
+}
+
 void BlockRegistry::Restore(Removed removed) {
   Removed displaced;
   const Guard guard(lock_);

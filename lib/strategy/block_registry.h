@@ -69,6 +69,7 @@ class BlockRegistry {
   // The same for a live block that was allocated on `stream` and has no notes.
   Removed RemoveQuickly(Address block, const StreamState& stream);
   void StopQuickRemoval(Tally& tally);
+  void RemoveAll(const Tally& tally);
   // Undoes a removal, with any change that was made to the record's state.
   void Restore(Removed removed);
   // Keeps what RemoveQuickly returned for a later Prepare.

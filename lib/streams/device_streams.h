@@ -2,6 +2,7 @@
 #ifndef USMM_LIB_STREAMS_DEVICE_STREAMS_H_
 #define USMM_LIB_STREAMS_DEVICE_STREAMS_H_
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -43,6 +44,11 @@ class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
   DeviceStreams(std::shared_ptr<Backend> backend, std::string device_id, NativeContext context);
   ~DeviceStreams();
 
+  // For a device in a context of the caller's, once the caller holds nothing of it. Other devices'
+  // pools may still depend on its work, which then has until the deadline to finish. It never
+  // throws.
+  static void ReturnContext(std::shared_ptr<DeviceStreams> device, Clock::time_point deadline);
+
   Result<Handle> Create();
   Result<Handle> Adopt(NativeStream stream);
   Handle FromCallbacks(StreamCallbacks callbacks);
@@ -55,15 +61,19 @@ class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
 
   Point WholeDevice() const { return Now(whole_device_); }
   // Appends the points that cover all work queued so far, known to usmm or not. If the calling
-  // thread is freeing a block from inside a stream's work, that is the caller and is left out.
+  // thread is freeing a block from inside a stream's work, that is the caller and is left out. If
+  // the same work allocated the block, so may be work that is older than the block and has not
+  // started.
   Result<void> MarkAllWork(Address freed, Points& points);
+  // For `freed`: a block that the caller's work has only just allocated.
+  static constexpr Address kNewTemporary = 1;
   // The same for every device.
   Result<void> MarkAllWorkEverywhere(Address freed, Points& points);
   // Tells of a block that is usable anywhere. It never throws.
   void NotePlainBlock(Address block) const {
     if (const std::uint64_t work = CurrentWork()) NoteTemporary(work, block);
   }
-  // Whether the calling thread is running a stream's work, which a wait could be waiting for.
+  // Whether the calling thread is running a stream's work.
   static bool InsideWork();
 
   // Waits for the whole device, unless that would break a capture.
@@ -83,8 +93,13 @@ class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
   bool IsSameDevice(const DeviceStreams& other) const {
     return this == &other || key_ == other.key_;
   }
+  // Whether a call about `caller`, which may be null, may work on this device too. A context of the
+  // program's own is known to exist only while the call holds something of it.
+  bool IsOpenTo(const DeviceStreams* caller) const {
+    return !backend_->borrows_context() || (caller != nullptr && IsSameDevice(*caller));
+  }
   // Whether the backend takes new work: not after a fork or a reset, nor while the process exits.
-  bool IsUsable() const { return !IsGone(*backend_) && !backend_->WasReset(); }
+  bool IsUsable() const { return !returned_ && !IsGone(*backend_) && !backend_->WasReset(); }
   Result<void> CheckDriver() const;
 
  private:
@@ -127,7 +142,7 @@ class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
   std::uint64_t CurrentWork() const {
     return device_fences_ != nullptr ? device_fences_->CurrentWork() : 0;
   }
-  static void NoteTemporary(std::uint64_t work, Address block);
+  void NoteTemporary(std::uint64_t work, Address block) const;
   Result<void> MarkDriverWork(Address freed, Points& points);
   void MarkUnscheduledWork(Points& points);
   void MarkKnownWork(Points& points);
@@ -140,6 +155,7 @@ class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
   const Shared default_;
   const Shared borrowed_;
   CaptureFollowers followers_;
+  std::atomic<bool> returned_ = false;  // By ReturnContext.
 
   Mutex mutex_;
   std::unordered_map<const StreamState*, Shared> open_;

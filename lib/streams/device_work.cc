@@ -2,34 +2,51 @@
 // that those would break. A device that is open several times counts as one.
 
 #include <algorithm>
-#include <unordered_set>
+#include <optional>
+#include <unordered_map>
 #include <utility>
 
+#include "lib/base/at_load.h"
 #include "lib/base/detours.h"
 #include "lib/base/host_heap.h"
+#include "lib/base/per_thread.h"
 #include "lib/base/try.h"
 #include "lib/streams/device_streams.h"
 
 namespace usmm::internal {
 namespace {
 
-// The blocks that this thread's piece of work has allocated since anything was last queued on its
-// stream. The work there is older than they are.
+// The blocks that this thread's piece of work has allocated.
 struct Temporaries {
   std::uint64_t work = 0;
-  std::unordered_set<Address> blocks;
+  // For each, the last piece that had been queued by then.
+  std::unordered_map<Address, std::uint64_t> queued_before;
 };
 
-Temporaries& TemporariesOf(std::uint64_t work) {
-  thread_local Temporaries temporaries;
-  if (temporaries.work != work) temporaries = {work, {}};
-  return temporaries;
+USMM_CREATE_AT_LOAD(PerThread<Temporaries>::Key());
+
+// What a free inside work has to cover. Work that is older than a temporary, and has not started,
+// is taken not to use it. Otherwise none would be reused until the streams had drained.
+DeviceFences::Scope ScopeOfFree(const DeviceFences& fences, Address block) {
+  using Scope = DeviceFences::Scope;
+  if (block == DeviceStreams::kNewTemporary) return Scope::kRunning;
+  const Temporaries* temporaries = PerThread<Temporaries>::Find();
+  if (temporaries == nullptr || temporaries->work != fences.CurrentWork()) return Scope::kOtherWork;
+  const auto found = temporaries->queued_before.find(block);
+  if (found == temporaries->queued_before.end() || fences.LastOwnWork() > found->second) {
+    return Scope::kOtherWork;
+  }
+  return fences.LastWork() > found->second ? Scope::kOtherStreams : Scope::kRunning;
 }
 
 }  // namespace
 
-void DeviceStreams::NoteTemporary(std::uint64_t work, Address block) {
-  IfHeapAllows([&] { TemporariesOf(work).blocks.insert(block); });
+void DeviceStreams::NoteTemporary(std::uint64_t work, Address block) const {
+  IfHeapAllows([&] {
+    Temporaries& temporaries = PerThread<Temporaries>::FindOrCreate();
+    if (temporaries.work != work) temporaries = {work, {}};
+    temporaries.queued_before[block] = device_fences_->LastWork();
+  });
 }
 
 DeviceStreams::Devices DeviceStreams::Matching(const DeviceKey& key, bool whole_family) {
@@ -94,18 +111,17 @@ Result<void> DeviceStreams::MarkAllWorkEverywhere(Address freed, Points& points)
 // The device's own timeline is fenced later and by anyone, so it would count the caller's piece of
 // work too, and a long one would never see its own frees again.
 Result<void> DeviceStreams::MarkDriverWork(Address freed, Points& points) {
-  using Scope = DeviceFences::Scope;
-  const std::uint64_t work = freed != 0 ? CurrentWork() : 0;
-  if (work == 0) {
+  if (returned_) return {};
+  if (freed == 0 || CurrentWork() == 0) {
     points.push_back(WholeDevice());
     return {};
   }
-  const Scope scope =
-      TemporariesOf(work).blocks.contains(freed) ? Scope::kOtherStreams : Scope::kOtherWork;
+  // Fences on one timeline finish in turn, so each scope has its own.
+  const DeviceFences::Scope scope = ScopeOfFree(*device_fences_, freed);
   const BareKey key = {KeyType::kInsideWork, ThreadSerial(), static_cast<std::uint64_t>(scope)};
   Shared others = FindBare(key);
   if (others == nullptr) {
-    others = AddBare(key, StreamState::Type::kAnonymous, WholeDeviceFences(*backend_, scope));
+    others = AddBare(key, StreamState::Type::kAnonymous, InsideWorkFences(*backend_, scope));
   }
   USMM_TRY(static_cast<EagerTimeline&>(*others->timeline).Touch(nullptr));
   points.push_back(Now(others->timeline));
@@ -155,6 +171,28 @@ Result<void> DeviceStreams::Synchronize() {
   for (const std::shared_ptr<DeviceStreams>& device : devices)
     device->whole_device_->OnDeviceIdle();
   return {};
+}
+
+void DeviceStreams::ReturnContext(std::shared_ptr<DeviceStreams> device,
+                                  Clock::time_point deadline) {
+  device->returned_ = true;
+  const std::weak_ptr<Backend> weak = device->backend_;
+  std::optional<DeviceKey> key;
+  IfHeapAllows([&] { key = device->key_; });
+  device = nullptr;
+  // Each timeline holds the backend, so it lives on only if something still depends on the device.
+  const std::shared_ptr<Backend> backend = weak.lock();
+  if (backend == nullptr || IsGone(*backend)) return;
+  bool ended = false;
+  IfHeapAllows([&] {
+    if (!key) return;
+    const auto all_work = std::make_shared<DeviceTimeline>(
+        backend, [&] { return AnyCapturing(*key, /*whole_family=*/false); });
+    // A wait fails only in a context that has met a fault, which runs nothing more.
+    const Result<bool> passed = AwaitAll({Now(all_work)}, deadline);
+    ended = !passed || *passed;
+  });
+  backend->ReturnContext(ended);
 }
 
 bool DeviceStreams::IsAloneFor(Kind kind) const {

@@ -1,5 +1,6 @@
 #include "lib/streams/fences.h"
 
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -12,20 +13,15 @@
 namespace usmm::internal {
 namespace {
 
-class Driver final : public Fences {
+class Driver : public Fences {
  public:
-  // With a scope, the fences cover the whole device.
-  Driver(Backend& backend, std::optional<DeviceFences::Scope> scope)
-      : backend_(backend), streams_(backend.streams()), scope_(scope) {}
+  explicit Driver(Backend& backend) : backend_(backend), streams_(backend.streams()) {}
   ~Driver() override {
     if (IsGone(backend_)) return;
     for (const Fence fence : spare_) streams_.DestroyFence(ToPointer(fence));
   }
 
-  Timeline::Source source() const override {
-    return scope_ == DeviceFences::Scope::kAllWork ? Timeline::Source::kDevice
-                                                   : Timeline::Source::kStream;
-  }
+  Timeline::Source source() const override { return Timeline::Source::kStream; }
 
   Result<bool> WouldBeCaptured(NativeStream stream) override {
     return IsCapturing(backend_.captures(), stream);
@@ -39,8 +35,7 @@ class Driver final : public Fences {
       ++created_;
     }
     const Fence fence = reused ? *reused : spare_.back();
-    USMM_TRY(scope_ ? backend_.device_fences()->Record(ToPointer(fence), *scope_)
-                    : streams_.RecordFence(ToPointer(fence), stream));
+    USMM_TRY(Move(ToPointer(fence), stream));
     if (!reused) spare_.pop_back();
     return fence;
   }
@@ -48,17 +43,57 @@ class Driver final : public Fences {
   Result<bool> IsDone(Fence fence) override { return streams_.QueryFence(ToPointer(fence)); }
   void Release(Fence fence) override { spare_.push_back(fence); }
 
+  // A fence that a reset has destroyed reads as finished, and must not reach the other device.
   bool OrderBefore(Fence fence, Backend& backend, NativeStream stream) override {
-    return backend.family() == backend_.family() &&
-           backend.streams().WaitForFence(stream, ToPointer(fence)).ok();
+    if (backend.family() != backend_.family()) return false;
+    if (&backend != &backend_) {
+      if (const Result<bool> done = IsDone(fence); !done || *done) return done.ok();
+    }
+    return backend.streams().WaitForFence(stream, ToPointer(fence)).ok();
+  }
+
+ protected:
+  virtual Result<void> Move(NativeFence fence, NativeStream stream) {
+    return streams_.RecordFence(fence, stream);
+  }
+
+  Backend& backend_;
+
+ private:
+  Streams& streams_;
+  std::vector<Fence> spare_;  // It has room for all that were created.
+  std::size_t created_ = 0;
+};
+
+class WholeDevice final : public Driver {
+ public:
+  using Driver::Driver;
+
+  Timeline::Source source() const override { return Timeline::Source::kDevice; }
+  bool CoversCaller() const override { return backend_.device_fences()->CurrentWork() != 0; }
+
+ private:
+  Result<void> Move(NativeFence fence, NativeStream) override {
+    return backend_.device_fences()->Record(fence);
+  }
+};
+
+class InsideWork final : public Driver {
+ public:
+  InsideWork(Backend& backend, DeviceFences::Scope scope) : Driver(backend), scope_(scope) {}
+
+  bool CoversCaller() const override {
+    return backend_.device_fences()->CurrentWork() != 0 &&
+           (scope_ == DeviceFences::Scope::kOtherWork || std::this_thread::get_id() != owner_);
   }
 
  private:
-  Backend& backend_;
-  Streams& streams_;
-  const std::optional<DeviceFences::Scope> scope_;
-  std::vector<Fence> spare_;  // It has room for all that were created.
-  std::size_t created_ = 0;
+  Result<void> Move(NativeFence fence, NativeStream) override {
+    return backend_.device_fences()->RecordInsideWork(fence, scope_);
+  }
+
+  const DeviceFences::Scope scope_;
+  const std::thread::id owner_ = std::this_thread::get_id();
 };
 
 class Callbacks final : public Fences {
@@ -78,12 +113,14 @@ class Callbacks final : public Fences {
 
 }  // namespace
 
-std::unique_ptr<Fences> StreamFences(Backend& backend) {
-  return std::make_unique<Driver>(backend, std::nullopt);
+std::unique_ptr<Fences> StreamFences(Backend& backend) { return std::make_unique<Driver>(backend); }
+
+std::unique_ptr<Fences> WholeDeviceFences(Backend& backend) {
+  return std::make_unique<WholeDevice>(backend);
 }
 
-std::unique_ptr<Fences> WholeDeviceFences(Backend& backend, DeviceFences::Scope scope) {
-  return std::make_unique<Driver>(backend, scope);
+std::unique_ptr<Fences> InsideWorkFences(Backend& backend, DeviceFences::Scope scope) {
+  return std::make_unique<InsideWork>(backend, scope);
 }
 
 std::unique_ptr<Fences> CallbackFences(StreamCallbacks callbacks) {

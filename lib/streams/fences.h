@@ -20,6 +20,8 @@ class Fences : public Interface {
   virtual Timeline::Source source() const = 0;
   // Whether a fence recorded now would end up in a graph, where it proves nothing.
   virtual Result<bool> WouldBeCaptured(NativeStream /*stream*/) { return false; }
+  // As Timeline::CoversCaller. Any thread may ask.
+  virtual bool CoversCaller() const { return false; }
   // False while no further fence can be had until an earlier one finishes.
   virtual bool CanRecord() { return true; }
   // A new fence at the end of the stream's work, or `reused` moved there.
@@ -36,7 +38,9 @@ class Fences : public Interface {
 
 std::unique_ptr<Fences> StreamFences(Backend& backend);
 // For a backend that has DeviceFences. They ignore the stream that they are given.
-std::unique_ptr<Fences> WholeDeviceFences(Backend& backend, DeviceFences::Scope scope);
+std::unique_ptr<Fences> WholeDeviceFences(Backend& backend);
+// The same, for the work that the calling thread runs.
+std::unique_ptr<Fences> InsideWorkFences(Backend& backend, DeviceFences::Scope scope);
 std::unique_ptr<Fences> CallbackFences(StreamCallbacks callbacks);
 
 // As Captures::MayBeCapturing, but a driver that fails gives its error. `captures` may be null.

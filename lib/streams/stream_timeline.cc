@@ -85,7 +85,8 @@ void FencedTimeline::AddMilestone(Milestone milestone) {
 }
 
 Result<void> FencedTimeline::UnlessReset(const Result<void>& outcome) {
-  if (outcome || !backend_->WasReset()) return outcome;
+  if (outcome || IsLost()) return {};
+  if (!backend_->WasReset()) return outcome;
   MarkPassed(kForever);
   return {};
 }
@@ -176,11 +177,10 @@ Result<void> EagerTimeline::Cover(Tick tick) {
 
 DeviceTimeline::DeviceTimeline(const std::shared_ptr<Backend>& backend,
                                std::function<Result<bool>()> any_capturing)
-    : FencedTimeline(backend,
-                     backend->device_fences() != nullptr
-                         ? WholeDeviceFences(*backend, DeviceFences::Scope::kAllWork)
-                         : ThreadFences(backend),
-                     1),
+    : FencedTimeline(
+          backend,
+          backend->device_fences() != nullptr ? WholeDeviceFences(*backend) : ThreadFences(backend),
+          1),
       any_capturing_(std::move(any_capturing)) {}
 
 Result<void> DeviceTimeline::RequestFence(Tick tick) {
@@ -207,6 +207,7 @@ Result<void> DeviceTimeline::Record(Tick tick) {
 
 bool DeviceTimeline::CanPass(Tick tick) {
   if (IsGone(*backend_)) return IsSet(Detour::kForked);
+  if (!Timeline::CanPass(tick)) return false;
   if (const Lock lock(mutex_); IsCovered(tick)) return true;
   const Result<bool> capturing = any_capturing_();
   return !capturing || !*capturing;

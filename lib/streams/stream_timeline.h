@@ -24,6 +24,8 @@ class FencedTimeline : public Timeline {
   ~FencedTimeline() override;
 
   Result<void> Poll(Tick tick) override;
+  bool CoversCaller() const override { return fences_->CoversCaller(); }
+  bool IsLost() const override { return backend_->work_is_lost(); }
   Clock::time_point fence_due() const override { return fence_due_; }
   bool OrderBefore(Tick tick, Backend& backend, NativeStream stream) override;
 
@@ -55,7 +57,8 @@ class FencedTimeline : public Timeline {
   // Call before recording, so that AddMilestone cannot fail.
   void ReserveMilestone();
   void AddMilestone(Milestone milestone);
-  // The work of a device that has been reset is gone, so that failure lets every tick pass.
+  // The work of a device that has been reset is gone, so that failure lets every tick pass. Lost
+  // work is no failure of the caller's either.
   Result<void> UnlessReset(const Result<void>& outcome);
 
   const std::shared_ptr<Backend> backend_;

@@ -86,6 +86,12 @@ bool AllPassed(const Points& points) {
   return std::all_of(points.begin(), points.end(), std::mem_fn(&Point::passed));
 }
 
+bool AllCanPass(const Points& points) {
+  return std::all_of(points.begin(), points.end(), [](const Point& point) {
+    return point.passed() || point.timeline->CanPass(point.tick);
+  });
+}
+
 void Poll(const Points& points) { (void)PollEach(points, /*request_fences=*/false); }
 
 void RequestFencesAndPoll(const Points& points) { (void)PollEach(points, /*request_fences=*/true); }

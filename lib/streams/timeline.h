@@ -51,8 +51,13 @@ class Timeline : public Interface {
   // A fence over a whole device breaks any capture that usmm does not know of. So Poll records
   // none, and only callers who need the memory ask for one here.
   virtual Result<void> RequestFence(Tick /*tick*/) { return {}; }
-  // False while a capture keeps `tick` from being given that fence.
-  virtual bool CanPass(Tick /*tick*/) { return true; }
+  // False if a wait for `tick` would be in vain: a capture keeps it from being given that fence, or
+  // it covers the caller, or it is lost.
+  virtual bool CanPass(Tick /*tick*/) { return !CoversCaller() && !IsLost(); }
+  // Whether the calling thread is running some of the work that it stands for.
+  virtual bool CoversCaller() const { return false; }
+  // Whether its work can no longer be asked about, so that no more of its ticks will ever pass.
+  virtual bool IsLost() const { return false; }
   // Even with no work before it, a driver's fence takes a moment to finish. Until this time, an
   // unfinished fence is no sign that the device is busy.
   virtual Clock::time_point fence_due() const { return {}; }
@@ -82,6 +87,7 @@ inline bool Point::passed() const { return timeline->Passed(tick); }
 inline Point Now(const std::shared_ptr<Timeline>& timeline) { return {timeline, timeline->now()}; }
 
 bool AllPassed(const Points& points);
+bool AllCanPass(const Points& points);
 
 // These two ask each timeline once. A failure leaves its points as they are, and is for whoever
 // waits for them to report.

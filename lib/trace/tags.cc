@@ -1,7 +1,8 @@
 #include <string>
-#include <utility>
 #include <vector>
 
+#include "lib/base/at_load.h"
+#include "lib/base/per_thread.h"
 #include "lib/trace/recorder.h"
 #include "usmm/trace.h"
 
@@ -13,33 +14,31 @@ struct Tags {
   std::vector<std::size_t> starts;
 };
 
-// A plain pointer, because destructors of statics and thread-locals may still allocate after a
-// thread-local string would be gone. Null while the thread has no tag.
-constinit thread_local Tags* t_tags = nullptr;
+using ThreadTags = internal::PerThread<Tags>;
 
-void DropTags() { delete std::exchange(t_tags, nullptr); }
+USMM_CREATE_AT_LOAD(ThreadTags::Key());
 
 }  // namespace
 
 void PushTag(std::string_view tag) {
-  thread_local const struct DropAtThreadExit {
-    ~DropAtThreadExit() { DropTags(); }
-  } drop_at_thread_exit;
-
-  if (!t_tags) t_tags = new Tags();
+  Tags& tags = ThreadTags::FindOrCreate();
   // With the room secured, only the first of the changes can fail.
-  t_tags->joined.reserve(t_tags->joined.size() + 1 + tag.size());
-  t_tags->starts.push_back(t_tags->joined.size());
-  if (!t_tags->joined.empty() && !tag.empty()) t_tags->joined += '/';
-  t_tags->joined += tag;
+  tags.joined.reserve(tags.joined.size() + 1 + tag.size());
+  tags.starts.push_back(tags.joined.size());
+  if (!tags.joined.empty() && !tag.empty()) tags.joined += '/';
+  tags.joined += tag;
 }
 
 void PopTag() {
-  if (!t_tags || t_tags->starts.size() <= 1) return DropTags();
-  t_tags->joined.resize(t_tags->starts.back());
-  t_tags->starts.pop_back();
+  Tags* tags = ThreadTags::Find();
+  if (tags == nullptr || tags->starts.size() <= 1) return ThreadTags::Replace(nullptr);
+  tags->joined.resize(tags->starts.back());
+  tags->starts.pop_back();
 }
 
-std::string internal::CurrentTag() { return t_tags ? t_tags->joined : std::string(); }
+std::string internal::CurrentTag() {
+  const Tags* tags = ThreadTags::Find();
+  return tags != nullptr ? tags->joined : std::string();
+}
 
 }  // namespace usmm

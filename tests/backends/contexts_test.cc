@@ -72,7 +72,7 @@ TEST_F(GpuBackend, AGreenContextsStreamIsOwnedAndItsFenceOutlivesIt) {
   streams().RecordFence(fence, stream).value();
   sim::DestroyStream(stream);
   sim::DestroyContext(green);
-  backend_->device_fences()->Record(all, DeviceFences::Scope::kAllWork).value();
+  backend_->device_fences()->Record(all).value();
   for (NativeFence each : {fence, all}) EXPECT_FALSE(streams().QueryFence(each).value());
   gate.Open();
   for (NativeFence each : {fence, all}) {

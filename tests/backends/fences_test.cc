@@ -71,7 +71,7 @@ TEST_F(GpuBackend, AFenceCreatesNoContextUntilItCoversWork) {
   const std::uint64_t before = sim::ContextsEverCreated(3);
   NativeFence fence = unused->streams().CreateFence().value();
   if (DeviceFences* fences = unused->device_fences()) {
-    fences->Record(fence, DeviceFences::Scope::kAllWork).value();
+    fences->Record(fence).value();
   }
   EXPECT_TRUE(unused->streams().QueryFence(fence).value());
   EXPECT_TRUE(streams().WaitForFence(nullptr, fence));
@@ -80,7 +80,7 @@ TEST_F(GpuBackend, AFenceCreatesNoContextUntilItCoversWork) {
   sim::SetCurrentContext(sim::RetainPrimaryContext(3));
   sim::Gate gate = sim::Stall(nullptr);
   if (DeviceFences* fences = unused->device_fences()) {
-    fences->Record(fence, DeviceFences::Scope::kAllWork).value();
+    fences->Record(fence).value();
   } else {
     unused->streams().RecordFence(fence, nullptr).value();
   }

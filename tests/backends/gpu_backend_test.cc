@@ -145,7 +145,7 @@ TEST_F(GpuBackend, ADeviceFenceCoversADestroyedStreamAndBreaksACapture) {
   NativeStream stream = streams().Create().value();
   sim::Gate gate = sim::Stall(stream);
   streams().Destroy(stream);
-  fences->Record(fence, DeviceFences::Scope::kAllWork).value();
+  fences->Record(fence).value();
   stream = streams().Create().value();
   sim::Gate later = sim::Stall(stream);
   EXPECT_FALSE(streams().QueryFence(fence).value());
@@ -154,7 +154,7 @@ TEST_F(GpuBackend, ADeviceFenceCoversADestroyedStreamAndBreaksACapture) {
   later.Open();
 
   sim::BeginCapture(stream, sim::CaptureMode::kRelaxed);
-  EXPECT_EQ(fences->Record(fence, DeviceFences::Scope::kAllWork).error().driver_code, 900);
+  EXPECT_EQ(fences->Record(fence).error().driver_code, 900);
   EXPECT_EQ(sim::EndCapture(stream), nullptr);
   streams().DestroyFence(fence);
   streams().Destroy(stream);

@@ -138,6 +138,20 @@ SWEEP_ONCE(TransfersAllOrNothing) {
   Run::Check(as_expected(), "a transfer wrote other bytes");
 }
 
+SWEEP_ONCE(FillsWithoutWaitingForTheStream) {
+  const Pool pool = run.NewPool();
+  const Stream stream = run.NewStream();
+  std::string pattern(1000, 'x');
+  pattern.front() = 'y';
+  void* block = run.Allocate(pool, 2000, stream);
+  {
+    const std::shared_ptr<void> stall = Run::Stall(stream);
+    run.Call([&] { return Fill(block, 2000, pattern.data(), pattern.size(), stream); });
+  }
+  Run::Check(Run::Read(block, 2000, stream) == pattern + pattern, "a fill wrote other bytes");
+  run.Free([&] { return FreeAsync(block, stream); });
+}
+
 SWEEP(ForgetsAdvice) {
   if (run.variant().backing == Backing::kPages) return;
   const Pool pool = *run.device().CreatePool(Kind::kShared, run.Options());

@@ -1,9 +1,12 @@
-// Tickets that were damaged on their way, on the CPU or a simulated GPU.
+// Blocks of another process, on the CPU or a simulated GPU.
 
 #include <gtest/gtest.h>
 
+#include <chrono>
 #include <cstdint>
 #include <fstream>
+#include <future>
+#include <optional>
 #include <string>
 
 #include "tests/process/exporter.h"
@@ -33,10 +36,19 @@ std::uint64_t LargestAccepted(const Device& device, const IpcHandle& handle) {
   return size;
 }
 
-TEST(Import, RefusesADamagedTicketAndLeavesNothingOpen) {
-  const Exporter exporter;
-  ASSERT_TRUE(exporter.ticket());
-  const auto [handle, offset, size] = *exporter.ticket();
+class Imported : public testing::Test {
+ protected:
+  static void SetUpTestSuite() { exporter_.emplace(); }
+  static void TearDownTestSuite() { exporter_.reset(); }
+  void SetUp() override { ASSERT_TRUE(exporter_->ticket()); }
+  static const ExportedBlock& ticket() { return *exporter_->ticket(); }
+
+ private:
+  static inline std::optional<Exporter> exporter_;
+};
+
+TEST_F(Imported, ADamagedTicketIsRefusedAndLeavesNothingOpen) {
+  const auto [handle, offset, size] = ticket();
   const Device device = *Device::Open();
 
   const std::uint64_t whole = LargestAccepted(device, handle);
@@ -66,6 +78,35 @@ TEST(Import, RefusesADamagedTicketAndLeavesNothingOpen) {
   EXPECT_TRUE(device.Synchronize());
   EXPECT_TRUE(CloseImport(last));
   EXPECT_EQ(OpenAllocations(device), 0U);
+}
+
+TEST_F(Imported, ABlockStaysMappedForTheWorkQueuedBeforeItWasClosed) {
+  const Device device = *Device::Open();
+  const Stream stream = *device.CreateStream();
+  void* view = *Import(device, ticket());
+  std::promise<void> closed;
+  // On a GPU the close waits for this work, so the work cannot wait for the close to return.
+  const auto hold_up = [&] { closed.get_future().wait_for(std::chrono::milliseconds(50)); };
+  stream.Enqueue(hold_up).value();
+  Fill(view, Exporter::kBytes, "x", 1, stream).value();
+  EXPECT_TRUE(CloseImport(view));
+  EXPECT_FALSE(QueryPointer(view));
+  closed.set_value();
+  device.Synchronize().value();
+  EXPECT_EQ(OpenAllocations(device), 0U);
+}
+
+TEST_F(Imported, ABlockOpensAgainAfterAReset) {
+  const Device before = *Device::Open();
+  if (before.info().id == "cpu") GTEST_SKIP() << "only a GPU is reset";
+  void* lost = *Import(before, ticket());
+  sim::ResetDevice(0);
+  const Device after = *Device::Open();
+  EXPECT_FALSE(QueryPointer(lost));
+  void* view = *Import(after, ticket());
+  EXPECT_TRUE(Fill(view, Exporter::kBytes, "x", 1, after.default_stream()));
+  EXPECT_TRUE(CloseImport(view));
+  EXPECT_EQ(OpenAllocations(after), 0U);
 }
 
 }  // namespace

@@ -209,7 +209,10 @@ TEST(Process, AForkedChildCannotTouchAShareablePool) {
     *block = 'p';
     EXPECT_TRUE(SucceedsInChild([&] {
       const bool refused = pool.Allocate(64).code() == ErrorCode::kDriverGone &&
-                           pool.AllocateAsync(64, stream).code() == ErrorCode::kDriverGone;
+                           pool.AllocateAsync(64, stream).code() == ErrorCode::kDriverGone &&
+                           Fill(block, 64, "c", 1, stream).code() == ErrorCode::kDriverGone &&
+                           Copy(block, "c", 1, stream).code() == ErrorCode::kDriverGone &&
+                           Export(block).code() == ErrorCode::kDriverGone;
       const Device reopened = *Device::Open("cpu");
       *static_cast<char*>(*reopened.pool(Kind::kDevice).Allocate(64)) = 'c';
       return refused && FreeIdle(block).ok();

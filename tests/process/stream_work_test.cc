@@ -2,8 +2,12 @@
 
 #include <gtest/gtest.h>
 
+#include <atomic>
+#include <barrier>
 #include <chrono>
+#include <cstdint>
 #include <future>
+#include <latch>
 
 #include "usmm/usmm.h"
 
@@ -19,6 +23,14 @@ class InsideWork : public testing::TestWithParam<Strategy> {
     options.strategy = GetParam();
     options.max_size = max_size;
     options.wait_limit = std::chrono::milliseconds(100);
+    return *device_.CreatePool(Kind::kHost, options);
+  }
+
+  // A wait that cannot end hangs the test.
+  Pool PatientPool() const {
+    PoolOptions options;
+    options.strategy = GetParam();
+    options.wait_limit = std::chrono::hours(1);
     return *device_.CreatePool(Kind::kHost, options);
   }
 
@@ -66,6 +78,127 @@ TEST_P(InsideWork, TemporariesAreReusedWithMoreWorkQueuedBehind) {
     stream_.Synchronize().value();
     EXPECT_LE(pool.stats().peak_reserved_bytes, 4 * kMiB);
   }
+}
+
+TEST_P(InsideWork, ATemporaryLastsForThePieceThatAnotherStreamIsRunning) {
+  const Pool pool = NewPool();
+  const Stream other = *device_.CreateStream();
+  std::promise<void> checked;
+  other.Enqueue([&] { checked.get_future().wait(); }).value();
+  const auto work = [&] {
+    EXPECT_TRUE(Free(*pool.Allocate(kMiB)));
+    EXPECT_EQ(pool.stats().pending_bytes, kMiB);
+    checked.set_value();
+  };
+  stream_.Enqueue(work).value();
+  device_.Synchronize().value();
+}
+
+TEST_P(InsideWork, TemporariesBehindAnotherStreamsLongPieceAreBounded) {
+  const Pool pool = PatientPool();
+  const Stream other = *device_.CreateStream();
+  std::promise<void> finished;
+  const auto long_piece = [&] { finished.get_future().wait_for(std::chrono::milliseconds(200)); };
+  other.Enqueue(long_piece).value();
+  const auto work = [&] {
+    for (int i = 0; i < 500; ++i) UseTemporary(pool);
+    finished.set_value();
+  };
+  stream_.Enqueue(work).value();
+  device_.Synchronize().value();
+  EXPECT_LE(pool.stats().peak_reserved_bytes, 128 * kMiB);
+}
+
+TEST_P(InsideWork, TwoLongPiecesDoNotWaitForEachOther) {
+  const Pool first = PatientPool();
+  for (const Pool& second : {first, PatientPool()}) {
+    std::latch both_running(2);
+    const auto work = [&](const Pool& pool) {
+      both_running.arrive_and_wait();
+      for (int i = 0; i < 200; ++i) UseTemporary(pool);
+    };
+    stream_.Enqueue([&] { work(first); }).value();
+    device_.CreateStream()->Enqueue([&] { work(second); }).value();
+    device_.Synchronize().value();
+    EXPECT_EQ(second.stats().live_bytes, 0);
+  }
+}
+
+TEST_P(InsideWork, OneTemporaryThatIsHeldUpHoldsUpNoOthers) {
+  const Pool pool = NewPool(4 * kMiB);
+  const Stream helper = *device_.CreateStream();
+  const auto work = [&] {
+    for (int i = 0; i < 100; ++i) {
+      const Result<void*> block = pool.Allocate(kMiB);
+      ASSERT_EQ(block.error().message, "");
+      (i == 0 ? stream_ : helper).Enqueue([] {}).value();
+      helper.Synchronize().value();
+      EXPECT_TRUE(Free(*block));
+    }
+  };
+  stream_.Enqueue(work).value();
+  stream_.Synchronize().value();
+}
+
+TEST_P(InsideWork, TwoBusyStreamsBothReuseTheirTemporaries) {
+  const Pool pool = NewPool();
+  std::barrier in_step(3);
+  for (const Stream& stream : {stream_, *device_.CreateStream()}) {
+    for (int i = 0; i < 100; ++i) {
+      const auto work = [&] {
+        in_step.arrive_and_wait();
+        UseTemporary(pool);
+      };
+      stream.Enqueue(work).value();
+    }
+  }
+  in_step.arrive_and_drop();
+  device_.Synchronize().value();
+  EXPECT_LE(pool.stats().peak_reserved_bytes, 16 * kMiB);
+}
+
+TEST_P(InsideWork, ATemporaryLastsForOlderWorkThatIsRecordedAsUsingIt) {
+  const Pool pool = NewPool();
+  std::promise<void> queued;
+  const auto work = [&] {
+    queued.get_future().wait();
+    void* block = *pool.Allocate(kMiB);
+    EXPECT_TRUE(RecordUse(block, stream_));
+    EXPECT_TRUE(Free(block));
+    EXPECT_EQ(pool.stats().pending_bytes, kMiB);
+  };
+  stream_.Enqueue(work).value();
+  stream_.Enqueue([] {}).value();
+  queued.set_value();
+  stream_.Synchronize().value();
+}
+
+// The stream of callbacks makes progress only for a caller that keeps asking.
+TEST_P(InsideWork, FreesBehindAStreamOfCallbacksAreBounded) {
+  const Pool pool = PatientPool();
+  std::atomic<std::uint64_t> submitted = 0;
+  std::atomic<std::uint64_t> finished = 0;
+  std::atomic<int> polls = 0;
+  StreamCallbacks callbacks;
+  callbacks.record = [&] { return submitted.load(); };
+  callbacks.is_done = [&](std::uint64_t ticket) {
+    if (++polls > 100) finished = submitted.load();
+    return finished >= ticket;
+  };
+  const Stream scheduler = *device_.CreateStream(callbacks);
+  const auto work = [&] {
+    for (int i = 0; i < 40; ++i) {
+      void* block = *pool.Allocate(16 * kMiB);
+      ++submitted;
+      polls = 0;
+      EXPECT_TRUE(Free(block));
+    }
+  };
+  stream_.Enqueue(work).value();
+  stream_.Synchronize().value();
+  EXPECT_LE(pool.stats().peak_reserved_bytes, 128 * kMiB);
+  finished = submitted.load();
+  pool.Trim().value();
 }
 
 TEST_P(InsideWork, ATemporaryLastsForTheWorkThatItsPieceQueues) {

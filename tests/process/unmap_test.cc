@@ -125,13 +125,14 @@ TEST_F(MappingLimit, ARequestWhosePaddingCannotBeCutOffLeavesNothingMapped) {
   EXPECT_EQ(PageAt(attempt), Page::kUnmapped);
 }
 
-TEST_F(MappingLimit, AnImportThatCannotBeUnmappedStaysOpen) {
+TEST_F(MappingLimit, AnImportThatCannotBeUnmappedGoesLater) {
   const Buffer<char> block =
       *Buffer<char>::Create(NewPool(Strategy::kArena, Backing::kSlabs, true), 100);
   void* view = *Import(device_, *Export(block.data()));
-  AtTheLimit([&] { EXPECT_EQ(CloseImport(view).error().driver_code, ENOMEM); });
-  EXPECT_TRUE(QueryPointer(view));
-  EXPECT_TRUE(CloseImport(view));
+  AtTheLimit([&] { EXPECT_TRUE(CloseImport(view)); });
+  EXPECT_FALSE(QueryPointer(view));
+  EXPECT_NE(PageAt(view), Page::kUnmapped);
+  device_.Synchronize().value();
   EXPECT_EQ(PageAt(view), Page::kUnmapped);
 }
 

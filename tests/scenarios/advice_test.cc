@@ -65,5 +65,16 @@ TEST_P(Advised, ABlockWhoseAdviceCannotBeClearedIsFreedButKeptBack) {
   EXPECT_EQ(pool.stats().reserved_bytes, 0);
 }
 
+TEST_P(Advised, AdviceThatTheDriverRefusedKeepsNoBlockBack) {
+  const Pool pool = NewPool();
+  void* block = *pool.Allocate(kMiB);
+  sim::Fail(sim::Call::kHint, {.times = UINT64_MAX});
+  EXPECT_EQ(Advise(block, kMiB, Advice::kSetReadMostly).code(), ErrorCode::kDriver);
+  FreeIdle(block).value();
+  pool.Trim().value();
+  EXPECT_EQ(pool.stats().reserved_bytes, 0);
+  sim::StopFailing();
+}
+
 }  // namespace
 }  // namespace usmm::scenarios

@@ -44,7 +44,7 @@ Simulated::Simulated() {
   // As an application's runtime would, and for good.
   sim::RetainPrimaryContext(1);
   sim::SetCurrentContext(sim::RetainPrimaryContext(0));
-  before_ = sim::Held();
+  held_before = sim::Held();
 }
 
 Simulated::~Simulated() { CloseAndCheck(); }
@@ -60,7 +60,7 @@ void Simulated::CloseAndCheck() {
   }
   device_.reset();
   if (!may_keep_memory_) {
-    EXPECT_EQ(sim::ToString(sim::Held()), sim::ToString(before_));
+    EXPECT_EQ(sim::ToString(sim::Held()), sim::ToString(held_before));
   }
   EXPECT_EQ(sim::TakeFaults(), std::vector<std::string>());
 }
@@ -104,10 +104,12 @@ Pool Scenario::NewCappedPool(std::size_t max_size) {
   return NewPool(pool_options);
 }
 
-std::size_t Scenario::HeldBytes() {
-  const sim::Ledger held = sim::Held();
-  return PerKind<std::size_t>{held.pinned_bytes, held.device_bytes,
-                              held.managed_bytes}[variant().kind];
+std::size_t Scenario::HeldBytes() const {
+  const auto of_kind = [](const sim::Ledger& held) {
+    return PerKind<std::size_t>{held.pinned_bytes, held.device_bytes,
+                                held.managed_bytes}[variant().kind];
+  };
+  return of_kind(sim::Held()) - of_kind(held_before);
 }
 
 }  // namespace usmm::scenarios

@@ -76,16 +76,17 @@ class Simulated : public testing::Test {
   void CloseAndCheck();
   // Where the driver cannot tell that a graph is dead, its memory has to stay, and is no leak.
   void ExpectGraphMemoryBack() { may_keep_memory_ = !ReportsDeadGraphs(); }
+  void ExpectMemoryToStay() { may_keep_memory_ = true; }
 
   // The first byte of a block, as the stream's work leaves it.
   static unsigned char Peek(const void* block, NativeStream stream);
 
   sim::Config config;
   DeviceOptions options;
+  sim::Ledger held_before;
 
  private:
   std::optional<Device> device_;
-  sim::Ledger before_;
   bool may_keep_memory_ = false;
 };
 
@@ -95,8 +96,8 @@ class Scenario : public Simulated, public testing::WithParamInterface<Variant> {
   Result<Pool> TryNewPool(PoolOptions pool_options, const Device& on);
   Pool NewPool(PoolOptions pool_options = {});
   Pool NewCappedPool(std::size_t max_size);
-  // The bytes of the variant's kind that the driver holds.
-  static std::size_t HeldBytes();
+  // The bytes of the variant's kind that the driver has come to hold in this test.
+  std::size_t HeldBytes() const;
 };
 
 // Declares a suite that runs on each variant `v` for which the condition holds.

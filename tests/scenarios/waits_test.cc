@@ -1,6 +1,7 @@
 // Waits on a simulated driver: streams that usmm has never seen, dead contexts, and captures that a
 // fence over the device would break.
 
+#include <atomic>
 #include <chrono>
 #include <optional>
 #include <thread>
@@ -15,7 +16,9 @@ namespace {
 SCENARIO_SUITE(Waits, true);
 SCENARIO_SUITE(PlainMemoryWaits, !v.pages() && !v.vendor_pool());
 SCENARIO_SUITE(CallersContext, sim::LoadedDriver().cuda());
+SCENARIO_SUITE(AnotherDevicesContext, sim::LoadedDriver().cuda() && !v.on_device());
 SCENARIO_SUITE(ArenaWaits, v.arena());
+SCENARIO_SUITE(PageWaits, v.pages());
 SCENARIO_SUITE(BareCaptures, v.arena() && sim::LoadedDriver().AtLeast(1001, 0));
 
 // A wait that ignored it would hang the test.
@@ -78,6 +81,26 @@ TEST_P(PlainMemoryWaits, WorkQueuedJustBeforeTheDriversFreeHoldsNoOneUp) {
   EXPECT_EQ(pool.stats().reserved_bytes, 0);
 }
 
+TEST_P(PlainMemoryWaits, MemoryThatLeftLateMakesRoomUnderTheCap) {
+  if (!variant().takes_cap()) GTEST_SKIP() << "the driver strategy takes no cap here";
+  const Pool pool = NewPool(CappedWithLimit(std::chrono::milliseconds(10)));
+  NativeStream unseen = sim::CreateStream();
+  FreeIdle(*pool.Allocate(40 * kMiB)).value();
+  sim::Gate at_free = sim::Block(sim::Call::kFree);
+  pool.Trim().value();
+  at_free.Open();
+  while (HeldBytes() > 0) std::this_thread::yield();
+
+  sim::Gate stall = sim::Stall(unseen);
+  // The thread that freed it may still be on its way out of the driver.
+  Result<void*> next = pool.Allocate(40 * kMiB);
+  for (int i = 0; !next && i < 100; ++i) next = pool.Allocate(40 * kMiB);
+  ASSERT_EQ(next.error().message, "");
+  FreeIdle(*next).value();
+  stall.Open();
+  sim::DestroyStream(unseen);
+}
+
 TEST_P(Waits, PlainFreesOfEverySizeComeBackThoughWorkIsAlwaysRunningAtTheFree) {
   if (variant().arena() && !variant().pages()) GTEST_SKIP() << "outgrown slabs stay until a trim";
   const Pool pool = NewPool();
@@ -137,6 +160,107 @@ TEST_P(CallersContext, IsLeftAloneOnceTheDeviceAndItsBlocksAreGone) {
   device().Synchronize().value();
 }
 
+TEST_P(AnotherDevicesContext, IsLeftAloneByTheFreesThatWaitedForIt) {
+  const Pool pool = NewPool();
+  void* block = *pool.Allocate(kMiB);
+  options.context = sim::CreateContext(1);
+  {
+    const Device own = OpenDevice(1);
+    const Stream stream = *own.CreateStream();
+    sim::Write(stream.native(), block, kMiB);
+    Free(block).value();
+  }
+  sim::DestroyContext(std::exchange(options.context, nullptr));
+  device().Synchronize().value();
+  pool.Trim().value();
+  EXPECT_EQ(pool.stats().reserved_bytes, 0);
+}
+
+TEST_P(CallersContext, IsLeftAloneAfterAClosingWaitHasRunOut) {
+  ExpectMemoryToStay();
+  sim::Handle primary = sim::CurrentContext();
+  options.context = sim::CreateContext(0);
+  sim::SetCurrentContext(options.context);
+  NativeStream unseen = sim::CreateStream();
+  sim::Gate stall = sim::Stall(unseen);
+  PoolOptions hasty;
+  hasty.wait_limit = std::chrono::milliseconds(10);
+  void* block = *TryNewPool(hasty, OpenDevice(0))->Allocate(16 * kMiB);
+  Free(block).value();
+  stall.Open();
+  sim::SynchronizeContext();
+  sim::DestroyStream(unseen);
+  sim::SetCurrentContext(primary);
+  // The driver frees what is left in the context, which the checker would call a leak.
+  sim::DestroyContext(std::exchange(options.context, nullptr));
+  sim::TakeFaults();
+
+  // The driver may hand the address out again, so no pool can go on claiming it.
+  EXPECT_NE(Prefetch(block, 1, Location::kHost, NewStream()).code(), ErrorCode::kAlreadyFreed);
+  Free(*NewPool().Allocate(16 * kMiB)).value();
+  device().Synchronize().value();
+}
+
+TEST_P(AnotherDevicesContext, ThatEndsWithAFaultOrWithWorkLeftBreaksNoPool) {
+  ExpectMemoryToStay();
+  sim::Handle primary = sim::CurrentContext();
+  for (const bool faults : {true, false}) {
+    const Pool pool = *TryNewPool({}, *Device::Open("cpu"));
+    void* block = *pool.Allocate(128 * kMiB);
+    options.context = sim::CreateContext(1);
+    sim::SetCurrentContext(options.context);
+    NativeStream unseen = sim::CreateStream();
+    sim::Gate stall = sim::Stall(unseen);
+    if (faults) sim::FaultKernel(unseen);
+    {
+      const Device own = OpenDevice(1);
+      Free(block).value();
+      // Once this pool's closing wait has run out, the device's own is not made.
+      PoolOptions hasty;
+      hasty.wait_limit = std::chrono::milliseconds(1);
+      if (!faults) Free(*own.CreatePool(Kind::kDevice, hasty)->Allocate(kMiB)).value();
+      if (faults) stall.Open();
+    }
+    stall.Open();
+    sim::ClearKernelFault(1);
+    sim::SynchronizeContext();
+    sim::SetCurrentContext(primary);
+    sim::DestroyContext(std::exchange(options.context, nullptr));
+    if (!faults) sim::TakeFaults();  // For the memory that was left in it.
+
+    const Result<void*> next = pool.Allocate(256 * kMiB);
+    ASSERT_EQ(next.error().message, "");
+    FreeIdle(*next).value();
+    pool.Trim().value();
+    EXPECT_LE(pool.stats().pending_bytes, faults ? 0 : 128 * kMiB);
+  }
+}
+
+TEST_P(CallersContext, IsLeftAloneByThreadsThatWorkOnOtherDevices) {
+  const Stream stream = *Device::Open("cpu")->CreateStream();
+  const DeviceOptions usual = options;
+  std::atomic<bool> done = false;
+  std::thread bystander([&] {
+    while (!done) {
+      for (int i = 0; i < 100; ++i) EXPECT_TRUE(stream.Synchronize());
+      EXPECT_TRUE(Device::Open(DeviceId(0), usual));
+    }
+  });
+  for (int round = 0; round < 200; ++round) {
+    DeviceOptions own = usual;
+    own.context = sim::CreateContext(1);
+    {
+      const Device device = *Device::Open(DeviceId(1), own);
+      const Stream work = *device.CreateStream();
+      FreeAsync(*TryNewPool({}, device)->AllocateAsync(kMiB, work), work).value();
+      work.Synchronize().value();
+    }
+    sim::DestroyContext(own.context);
+  }
+  done = true;
+  bystander.join();
+}
+
 TEST_P(Waits, AContextWideFenceReplacesTheWaitForTheDevice) {
   if (!sim::LoadedDriver().AtLeast(1205, 9999)) GTEST_SKIP() << "the driver has no such fence";
   const Pool pool = NewPool();
@@ -183,6 +307,24 @@ TEST_P(ArenaWaits, AnyCallThatKeepsFailingEndsTheWait) {
     sim::StopFailing();
     EXPECT_EQ(next.error().driver_code, static_cast<int>(sim::Status::kIllegalAddress));
   }
+}
+
+TEST_P(PageWaits, AThreadThatGrowsThePoolHoldsUpNoOtherStream) {
+  const Pool pool = NewPool();
+  const Stream stream = NewStream();
+  const Stream other = NewStream();
+  FreeIdle(*pool.Allocate(64 * kMiB)).value();
+  sim::Gate asking = sim::Block(sim::Call::kDescribe);
+  std::thread grower([&] {
+    for (const std::size_t bytes : {8 * kGiB, 16 * kGiB}) {
+      FreeAsync(*pool.AllocateAsync(bytes, other), other).value();
+    }
+  });
+  asking.AwaitArrival();
+  EXPECT_GE(pool.stats().reserved_bytes, 64 * kMiB);
+  FreeAsync(*pool.AllocateAsync(kKiB, stream), stream).value();
+  asking.Open();
+  grower.join();
 }
 
 TEST_P(ArenaWaits, TryingARequestTakesOnlyWhatIsAtHand) {

@@ -286,14 +286,17 @@ class Output(Case):
             self.assertEqual(done.returncode, 2)
             self.assertIn("too large", done.stderr)
 
-    def test_symbolic_links_and_permissions_stay(self):
+    def test_links_and_permissions_stay(self):
         page = self.write("old", "page.html")
         page.chmod(0o640)
         (self.folder / "symlink.html").symlink_to("page.html")
         (self.folder / "dangling.html").symlink_to("new.html")
-        for name in ["symlink.html", "dangling.html"]:
+        linked = self.write("old" * 100_000, "linked.html")
+        os.link(linked, self.folder / "link.html")
+        for name in ["symlink.html", "dangling.html", "link.html"]:
             self.assertEqual(self.report(self.folder / name, umask=0o002).returncode, 0)
         self.assert_whole(page.read_text())
+        self.assertEqual(linked.read_text(), page.read_text())
         self.assertEqual(stat.S_IMODE(page.stat().st_mode), 0o640)
         self.assertEqual(stat.S_IMODE((self.folder / "new.html").stat().st_mode), 0o664)
 

@@ -7,8 +7,6 @@
 namespace usmm::internal::cpu {
 namespace {
 
-using Scope = DeviceFences::Scope;
-
 class CpuDeviceFence : public testing::Test {
  protected:
   ~CpuDeviceFence() override {
@@ -33,7 +31,7 @@ TEST_F(CpuDeviceFence, CoversADestroyedStreamAndNoLaterWork) {
   NativeStream dropped = *scheduler_.Create();
   std::promise<void> earlier = Stall(dropped);
   scheduler_.Destroy(dropped);
-  scheduler_.Record(fence_, Scope::kAllWork).value();
+  scheduler_.Record(fence_).value();
   std::promise<void> later = Stall(nullptr);
   EXPECT_FALSE(Finished());
 
@@ -49,13 +47,15 @@ TEST_F(CpuDeviceFence, CoversADestroyedStreamAndNoLaterWork) {
 TEST_F(CpuDeviceFence, LeavesOutOnlyTheCallersOwnPieceOfWork) {
   scheduler_.SynchronizeAll().value();
   EXPECT_EQ(scheduler_.CurrentWork(), 0);
-  const auto record = [&](Scope scope) { return scheduler_.Record(fence_, scope) && Finished(); };
+  const auto others_finished = [&] {
+    return scheduler_.RecordInsideWork(fence_, DeviceFences::Scope::kOtherWork) && Finished();
+  };
   const auto work = [&] {
     EXPECT_NE(scheduler_.CurrentWork(), 0);
-    EXPECT_FALSE(record(Scope::kAllWork));
-    EXPECT_TRUE(record(Scope::kOtherWork));
+    EXPECT_FALSE(scheduler_.Record(fence_) && Finished());
+    EXPECT_TRUE(others_finished());
     scheduler_.Enqueue(stream_, [] {}).value();
-    EXPECT_FALSE(record(Scope::kOtherWork));
+    EXPECT_FALSE(others_finished());
   };
   scheduler_.Enqueue(stream_, work).value();
   scheduler_.Synchronize(stream_).value();

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -10,7 +11,6 @@
 #include <cstdlib>
 #include <filesystem>
 #include <optional>
-#include <tuple>
 
 #include "absl/cleanup/cleanup.h"
 
@@ -58,10 +58,7 @@ std::error_code WriteAndRename(const fs::path& target, const struct stat* old,
   if (descriptor < 0) return LastError();
   const absl::Cleanup close_file = [&] { close(descriptor); };
   absl::Cleanup remove_file = [&] { unlink(name.c_str()); };
-  // Only root can give a file away, but a member of its group can keep the group.
-  if (old != nullptr && fchown(descriptor, old->st_uid, old->st_gid) != 0) {
-    std::ignore = fchown(descriptor, static_cast<uid_t>(-1), old->st_gid);
-  }
+  if (old != nullptr && fchown(descriptor, old->st_uid, old->st_gid) != 0) return LastError();
   // Some file systems have no permissions to set.
   fchmod(descriptor, old != nullptr ? old->st_mode & ALLPERMS : ModeOfNewFiles());
   if (const std::error_code error = WriteAll(descriptor, text)) return error;
@@ -69,6 +66,28 @@ std::error_code WriteAndRename(const fs::path& target, const struct stat* old,
   if (fsync(descriptor) != 0 || rename(name.c_str(), target.c_str()) != 0) return LastError();
   std::move(remove_file).Cancel();
   return {};
+}
+
+// Writes the part past the old end first, as that is what needs room, and can be taken back.
+std::error_code Overwrite(int descriptor, const struct stat& old, std::string_view text) {
+  // This limit also stops writes inside the old file.
+  if (rlimit limit = {}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < text.size()) {
+    return std::make_error_code(std::errc::file_too_large);
+  }
+  const std::string_view head = text.substr(0, old.st_size);
+  lseek(descriptor, old.st_size, SEEK_SET);
+  std::error_code error = WriteAll(descriptor, text.substr(head.size()));
+  if (!error && fsync(descriptor) != 0) error = LastError();
+  if (error) return ftruncate(descriptor, old.st_size) == 0 ? error : LastError();
+  lseek(descriptor, 0, SEEK_SET);
+  if (error = WriteAll(descriptor, head); error) return error;
+  return ftruncate(descriptor, static_cast<off_t>(text.size())) == 0 ? error : LastError();
+}
+
+// As in a folder that is read-only, for a file of another user, or for one that is mounted.
+bool ForbidsRenaming(std::error_code error) {
+  const int code = error.value();
+  return code == EACCES || code == EPERM || code == EROFS || code == EBUSY || code == EINVAL;
 }
 
 }  // namespace
@@ -90,11 +109,12 @@ std::error_code ReplaceFile(const std::string& path, std::string_view text) {
   const absl::Cleanup close_file = [&] { close(descriptor); };
   struct stat old = {};
   if (fstat(descriptor, &old) != 0) return LastError();
-  if (S_ISREG(old.st_mode)) {
-    if (const auto target = FollowLinks(path)) return WriteAndRename(*target, &old, text);
-    if (ftruncate(descriptor, 0) != 0) return LastError();
+  if (!S_ISREG(old.st_mode)) return WriteAll(descriptor, text);
+  if (const std::optional<fs::path> target = FollowLinks(path); target && old.st_nlink == 1) {
+    const std::error_code error = WriteAndRename(*target, &old, text);
+    if (!ForbidsRenaming(error)) return error;
   }
-  return WriteAll(descriptor, text);
+  return Overwrite(descriptor, old, text);
 }
 
 }  // namespace usmm::command
