@@ -111,7 +111,7 @@ class GpuBackend final : public Backend, public GpuOwner<Api> {
 
   bool WasReset() override { return gpu_.context.WasReset(); }
   bool borrows_context() const override { return !gpu_.context.is_primary(); }
-  void ReturnContext(bool work_ended) override { gpu_.context.Return(work_ended); }
+  void ReturnContext(const Result<bool>& finished) override { gpu_.context.Return(finished); }
   bool work_is_lost() const override { return gpu_.context.work_is_lost(); }
 
  private:

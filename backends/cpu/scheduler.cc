@@ -137,6 +137,9 @@ void Scheduler::Serve(const std::shared_ptr<Queue>& queue) {
   }
   queue->has_thread = false;
   served_.erase(queue.get());
+  // The destructors of thread-locals may still call usmm.
+  t_serving = nullptr;
+  t_running = 0;
 }
 
 Result<void> Scheduler::Synchronize(NativeStream stream) {
@@ -182,6 +185,7 @@ Result<void> Scheduler::RecordInsideWork(NativeFence fence, Scope scope) {
   for (Queue* queue : served_) {
     if (queue->work.empty() || (queue == t_serving && scope != Scope::kOtherWork)) continue;
     const Work& last = scope == Scope::kRunning ? queue->work.front() : queue->work.back();
+    if (scope == Scope::kRunning && last.only_waits) continue;
     if (last.ticket != t_running) recorded.ends.push_back({queue->shared_from_this(), last.ticket});
   }
   *static_cast<Fence*>(fence) = std::move(recorded);
@@ -203,10 +207,15 @@ bool Scheduler::Finished(const Fence& fence) const {
 
 Result<void> Scheduler::WaitForFence(NativeStream stream, NativeFence fence) {
   if (*QueryFence(fence)) return {};
-  return Enqueue(stream, [this, point = *static_cast<Fence*>(fence)] {
+  std::function<void()> wait = [this, point = *static_cast<Fence*>(fence)] {
     std::unique_lock lock(mutex_.native());
     progress_.wait(lock, [&] { return Finished(point); });
-  });
+  };
+  const Lock lock(mutex_);
+  USMM_ASSIGN(const auto queue, Find(stream));
+  USMM_TRY(Submit(queue, wait));
+  queue->work.back().only_waits = true;
+  return {};
 }
 
 Scheduler::Ticket Scheduler::FirstUnfinished() {

@@ -58,6 +58,7 @@ class Scheduler final : public Streams, public DeviceFences {
   struct Work {
     Ticket ticket;
     std::function<void()> run;
+    bool only_waits = false;  // For a fence, so it touches no memory.
   };
 
   struct Queue : std::enable_shared_from_this<Queue> {

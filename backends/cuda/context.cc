@@ -1,5 +1,6 @@
 #include "backends/cuda/context.h"
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstddef>
@@ -22,6 +23,12 @@ bool KeepForGood(int ordinal) {
 
 bool LacksContext(CUresult status) {
   return status == Api::kInvalidContext || status == Api::kContextDestroyed;
+}
+
+// The errors after which, says cuda.h, a context runs nothing more. Older headers lack some names.
+bool IsKernelFault(int status) {
+  constexpr std::array kFaults = {226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 911};
+  return std::find(kFaults.begin(), kFaults.end(), status) != kFaults.end();
 }
 
 // Whether the current context, whose id is `id`, is a green one. Asking about its default stream
@@ -84,9 +91,9 @@ Reply<Api> Context::EnterCallers(NativeStream stream, Previous& previous) {
 
 // Other threads may be inside, asking about fences. One that stays longer is blocked by work that
 // did not finish.
-void Context::Return(bool work_ended) {
+void Context::Return(const Result<bool>& finished) {
   constexpr std::chrono::milliseconds kLongestCall(100);
-  if (work_ended) saw_reset_ = true;
+  if (finished ? *finished : IsKernelFault(finished.error().driver_code)) saw_reset_ = true;
   returned_ = true;
   const auto deadline = std::chrono::steady_clock::now() + kLongestCall;
   while (entered_ > 0 && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();

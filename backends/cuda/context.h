@@ -51,7 +51,7 @@ class Context {
   }
 
   // As Backend::ReturnContext.
-  void Return(bool work_ended);
+  void Return(const Result<bool>& finished);
   bool work_is_lost() const { return returned_ && !saw_reset_; }
 
   // Null before the first Enter.

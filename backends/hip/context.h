@@ -83,7 +83,7 @@ class Context {
     return saw_reset();
   }
   static bool is_primary() { return true; }
-  static void Return(bool /*work_ended*/) {}
+  static void Return(const Result<bool>& /*finished*/) {}
   static bool work_is_lost() { return false; }
   // Whether WasReset has been true, without asking the runtime.
   bool saw_reset() const { return saw_reset_.load(std::memory_order_relaxed); }

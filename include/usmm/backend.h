@@ -309,9 +309,10 @@ class USMM_API Backend : public Interface {
   // Whether the caller may destroy the context unnoticed, once the Device and its blocks are gone.
   virtual bool borrows_context() const { return false; }
   // That time has come, but other devices' pools may still hold fences, so the backend lives on. It
-  // never uses the context again. If the work has ended it acts as after a reset. Otherwise every
-  // call fails, and the work is lost from sight.
-  virtual void ReturnContext(bool /*work_ended*/) {}
+  // never uses the context again. `finished` is how a last wait for all work ended. If the work is
+  // over, or a fault has stopped it, the backend acts as after a reset. Otherwise every call fails,
+  // and the work is lost from sight.
+  virtual void ReturnContext(const Result<bool>& /*finished*/) {}
   virtual bool work_is_lost() const { return false; }
 };
 

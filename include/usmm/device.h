@@ -39,7 +39,7 @@ struct DeviceOptions {
   bool oversubscribe_shared = false;
   // The caller's context to work in. Null means the device's primary context. Any other must
   // outlive the Device with its pools, streams and blocks, and usmm never uses it after them. So
-  // the last of them waits, within the wait limit, for work that freed memory still depends on.
+  // the last of them waits, within the wait limit, for work that memory may still depend on.
   NativeContext context = nullptr;
 };
 

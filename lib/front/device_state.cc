@@ -98,7 +98,9 @@ DeviceState::DeviceState(DeviceInfo info, PerKind<std::size_t> capacity, Setting
 
 DeviceState::~DeviceState() {
   if (!backend().borrows_context()) return;
-  DeviceStreams::ReturnContext(std::move(streams_), ClosingDeadline(PoolOptions().wait_limit));
+  const bool stuck = stuck_since_.load() != Clock::time_point::max();
+  DeviceStreams::ReturnContext(std::move(streams_),
+                               stuck ? kNoWait : Clock::now() + PoolOptions().wait_limit);
 }
 
 Stream DeviceState::Wrap(DeviceStreams::Handle stream) {

@@ -2,6 +2,7 @@
 #ifndef USMM_LIB_FRONT_DEVICE_STATE_H_
 #define USMM_LIB_FRONT_DEVICE_STATE_H_
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <memory>
@@ -45,11 +46,10 @@ class DeviceState : public std::enable_shared_from_this<DeviceState> {
   // Whether the caller may destroy the context as soon as the last block is freed.
   bool context_may_end() const { return context_may_end_; }
   void OnLastHandleGone() { context_may_end_ = backend().borrows_context(); }
-  // For the waits before then. Once one has run out, the others do not wait for the same work.
-  Clock::time_point ClosingDeadline(Clock::duration limit) const {
-    return closing_wait_ran_out_ ? kNoWait : Clock::now() + limit;
-  }
-  void OnClosingWaitRanOut() { closing_wait_ran_out_ = true; }
+  // For the waits before then. Once one has run out, the limits of the others count from its start,
+  // since they wait for the same work.
+  Clock::time_point ClosingWaitStart() const { return std::min(Clock::now(), stuck_since_.load()); }
+  void OnClosingWaitRanOut(Clock::time_point start) { stuck_since_ = start; }
 
   // Held while peers change and while a new pool takes them on, so that no pool is missed.
   Mutex& peer_change_mutex() { return peer_change_mutex_; }
@@ -68,7 +68,7 @@ class DeviceState : public std::enable_shared_from_this<DeviceState> {
   std::vector<std::shared_ptr<DeviceStreams>> peers_;
   Relaxed<bool> any_peers_ = false;
   std::atomic<bool> context_may_end_ = false;
-  std::atomic<bool> closing_wait_ran_out_ = false;
+  std::atomic<Clock::time_point> stuck_since_ = Clock::time_point::max();
 };
 
 // What a Device handle holds. The default pools close with it.

@@ -36,6 +36,12 @@ Result<void*> Imports::Open(const std::shared_ptr<DeviceState>& device,
   any_unused_ = true;
   Allocation& allocation =
       open_.try_emplace({device->info().id, block.handle}, Allocation{device}).first->second;
+  const DeviceStreams& opener = allocation.device->streams();
+  if (!opener.IsOpenTo(&device->streams()) || !device->streams().IsOpenTo(&opener)) {
+    return Error(ErrorCode::kWrongDevice,
+                 "the block's allocation is open in another context of the device, and a process "
+                 "can open it in only one");
+  }
   if (allocation.base == nullptr) {
     USMM_ASSIGN(allocation.base, SharingOf(*device).Open(block.handle));
   }
@@ -58,14 +64,16 @@ Result<void*> Imports::Open(const std::shared_ptr<DeviceState>& device,
 }
 
 bool Imports::Close(Address address) {
-  // Declared first, so that its device is not destroyed under the lock.
+  // Declared first, so that no device is destroyed under the lock.
   std::optional<OutsideBlock> block;
+  std::shared_ptr<DeviceState> opener;
   std::unique_lock lock(mutex_);
   block = OutsideBlocks::Get().Drop(address, Kind::kDevice);
   if (!block) return false;
   Allocation& allocation = open_.find(std::tie(block->device->info().id, block->handle))->second;
   if (block->references > 1 || --allocation.blocks > 0) return true;
   any_unused_ = true;
+  opener = allocation.device;
   Points work;
   allocation.work = IsGone(block->device->backend()) ? Points() : AllWork(*block->device);
   if (allocation.work) IfHeapAllows([&] { work = *allocation.work; });
@@ -76,7 +84,7 @@ bool Imports::Close(Address address) {
     if (!block->device->backend().free_waits() || !AllCanPass(work)) return;
     (void)AwaitAll(work, Clock::now() + PoolOptions().wait_limit);
   });
-  Upkeep(&block->device->streams(), /*may_wait=*/true);
+  Upkeep(&opener->streams(), /*may_wait=*/true);
   return true;
 }
 

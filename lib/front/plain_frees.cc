@@ -22,6 +22,12 @@ constexpr std::size_t kFreeBacklog = 64 * kMiB;
 // Pieces of a stream's work could be waiting for each other, so only one waits at a time.
 constinit std::atomic<bool> g_work_is_waiting = false;
 
+bool CoversCaller(const Points& points) {
+  return std::any_of(points.begin(), points.end(), [](const Point& point) {
+    return !point.passed() && point.timeline->CoversCaller();
+  });
+}
+
 bool IsOver(const Points& batch) {
   return std::all_of(batch.begin(), batch.end(),
                      [](const Point& point) { return point.passed() || point.timeline->IsLost(); });
@@ -35,7 +41,7 @@ PlainFrees::PlainFrees(DeviceState& device, Kind kind, Allocator& allocator)
       allocator_(allocator),
       mutex_(device.backend().survives_fork_and_exit()) {}
 
-bool PlainFrees::Count(std::size_t bytes) {
+bool PlainFrees::Count(std::size_t bytes, const Points& after) {
   const auto bytes_of = [](std::uint64_t batch) {
     return batch % (std::uint64_t{1} << kCountShift);
   };
@@ -46,22 +52,20 @@ bool PlainFrees::Count(std::size_t bytes) {
     return false;
   }
   bool finished = false;
-  IfHeapAllows([&] { finished = CloseBatch(bytes_of(open_.exchange(0))); });
+  IfHeapAllows([&] { finished = CloseBatch(bytes_of(open_.exchange(0)), after); });
   return finished;
 }
 
 // If anything fails here, the next batch covers these frees as well.
-bool PlainFrees::CloseBatch(std::size_t bytes) {
+bool PlainFrees::CloseBatch(std::size_t bytes, const Points& last_free) {
   Points all_work;
   if (!device_.MarkAllWork(kind_, /*freed=*/0, all_work)) return false;
-  // A stream's work cannot wait for all work, since that includes itself.
-  Points paced;
-  if (std::none_of(all_work.begin(), all_work.end(),
-                   [](const Point& point) { return point.timeline->CoversCaller(); })) {
-    paced = all_work;
-  } else if (!device_.MarkAllWork(kind_, DeviceStreams::kNewTemporary, paced)) {
-    return false;
-  }
+  // A stream's work cannot wait for all work, which includes itself, and its frees wait for less.
+  Points paced = CoversCaller(all_work) ? last_free : all_work;
+  const auto is_graph = [](const Point& point) {
+    return point.timeline->source() == Timeline::Source::kGraph;
+  };
+  paced.erase(std::remove_if(paced.begin(), paced.end(), is_graph), paced.end());
   {
     const Lock lock(mutex_);
     unfinished_.Add(paced, {}, bytes);
@@ -83,9 +87,15 @@ bool PlainFrees::Retire() {
   return true;
 }
 
-Points PlainFrees::Oldest() {
+PlainFrees::Backlog PlainFrees::CallersBacklog() {
+  Backlog backlog;
   const Lock lock(mutex_);
-  return unfinished_.batches().empty() ? Points() : unfinished_.batches().front().after;
+  for (const auto& batch : unfinished_.batches()) {
+    if (CoversCaller(batch.after)) continue;
+    if (backlog.bytes == 0) backlog.oldest = batch.after;
+    backlog.bytes += batch.bytes;
+  }
+  return backlog;
 }
 
 Result<bool> PlainFrees::ReleaseStranded(Clock::time_point deadline) {
@@ -101,7 +111,7 @@ Result<bool> PlainFrees::Pace(std::size_t backlog, WaitBudget& budget,
                               absl::FunctionRef<Result<bool>(Clock::time_point)> await) {
   const std::size_t allowed = std::max(
       {kFreeBacklog, allocator_.RoughReservedBytes() / kBacklogsInPool, tolerated_bytes_.load()});
-  const bool inside_work = backlog > allowed && DeviceStreams::InsideWork();
+  const bool inside_work = backlog > allowed && DeviceStreams::Runner() != nullptr;
   const bool waits = backlog > allowed && (!inside_work || !g_work_is_waiting.exchange(true));
   const absl::Cleanup end_turn = [&] {
     if (inside_work && waits) g_work_is_waiting = false;
@@ -115,10 +125,12 @@ Result<bool> PlainFrees::Pace(std::size_t backlog, WaitBudget& budget,
 
 Result<void> PlainFrees::AwaitRoom(WaitBudget& budget) {
   while (unfinished_.bytes() >= kFewestBatchedBytes) {
-    const Points oldest = Oldest();
-    if (!AllCanPass(oldest)) break;
-    const auto await = [&](Clock::time_point deadline) { return AwaitAll(oldest, deadline); };
-    USMM_ASSIGN(const bool passed, Pace(unfinished_.bytes(), budget, await));
+    const Backlog backlog = CallersBacklog();
+    if (backlog.bytes == 0 || !AllCanPass(backlog.oldest)) break;
+    const auto await = [&](Clock::time_point deadline) {
+      return AwaitAll(backlog.oldest, deadline);
+    };
+    USMM_ASSIGN(const bool passed, Pace(backlog.bytes, budget, await));
     if (!passed) break;
     Retire();
   }

@@ -22,8 +22,9 @@ class PlainFrees {
  public:
   PlainFrees(DeviceState& device, Kind kind, Allocator& allocator);
 
-  // Counts a free, and says whether a batch has finished. It neither blocks nor throws.
-  bool Count(std::size_t bytes);
+  // Counts a free that waits for `after`, and says whether a batch has finished. It neither blocks
+  // nor throws.
+  bool Count(std::size_t bytes, const Points& after);
 
   // Whether enough is waiting that a request should look here before it grows the pool.
   bool has_backlog() const { return unfinished_.bytes() >= kFewestBatchedBytes || any_stranded_; }
@@ -34,11 +35,16 @@ class PlainFrees {
  private:
   static constexpr std::size_t kFewestBatchedBytes = 8 * kMiB;
 
-  bool CloseBatch(std::size_t bytes);
+  // The unfinished batches that the calling thread could wait for.
+  struct Backlog {
+    std::size_t bytes = 0;
+    Points oldest;
+  };
+
+  bool CloseBatch(std::size_t bytes, const Points& last_free);
   // Hands the finished batches to the pool, and says whether there were any.
   bool Retire();
-  // What the oldest unfinished batch waits for.
-  Points Oldest();
+  Backlog CallersBacklog();
   // Calls `await` with the budget's deadline if `backlog` is too much, and else with no time.
   Result<bool> Pace(std::size_t backlog, WaitBudget& budget,
                     absl::FunctionRef<Result<bool>(Clock::time_point)> await);

@@ -172,15 +172,15 @@ Result<void> PoolState::Free(const Block& block, FreeForm form, const StreamRef*
     if (IsSet(Detour::kTracing)) RecordAllocation(traced(), base);
     return freed;
   }
-  const bool batch_finished =
-      disposed && JoinsABatch(form, disposal) && plain_frees_.Count(block.range.size());
+  const bool batch_finished = disposed && JoinsABatch(form, disposal) &&
+                              plain_frees_.Count(block.range.size(), disposal.after);
   if (batch_finished || (closed_ && Stats().live_blocks == 0)) Upkeep();
   return freed;
 }
 
 void PoolState::FinishParkedFrees() {
   if (!parked_frees_.any()) return;
-  if (const std::size_t bytes = parked_frees_.Finish()) plain_frees_.Count(bytes);
+  if (const std::size_t bytes = parked_frees_.Finish()) plain_frees_.Count(bytes, {});
 }
 
 TracedRequest PoolState::ForTrace(std::size_t bytes, std::size_t alignment,

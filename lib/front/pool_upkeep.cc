@@ -75,16 +75,17 @@ void PoolState::Upkeep(bool device_is_idle) {
   if (!closed_ && Stats().reserved_bytes <= release_threshold_) return;
   // This is the last moment at which the caller's context is known to exist, so it is worth a wait.
   const bool last_chance = closed_ && device_->context_may_end() && Stats().live_blocks == 0;
+  const Clock::time_point start = last_chance ? device_->ClosingWaitStart() : kNoWait;
+  const Clock::time_point deadline = last_chance ? start + wait_limit_ : kNoWait;
   if (!closed_ || !allocator_->IsEmpty()) {
     IfHeapAllows([&] {
-      (void)Trim(closed_ ? 0 : release_threshold_.load(),
-                 last_chance ? device_->ClosingDeadline(wait_limit_) : kNoWait,
+      (void)Trim(closed_ ? 0 : release_threshold_.load(), deadline,
                  device_is_idle && device_->streams().IsAloneFor(kind_));
     });
   }
   if (last_chance && !allocator_->IsEmpty() && !abandoned_.exchange(true)) {
     allocator_->Abandon();
-    device_->OnClosingWaitRanOut();
+    if (Clock::now() >= deadline) device_->OnClosingWaitRanOut(start);
   }
   if (abandoned_ || (closed_ && allocator_->IsEmpty())) Process::Get().Remove(*this);
 }

@@ -65,16 +65,14 @@ class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
   // the same work allocated the block, so may be work that is older than the block and has not
   // started.
   Result<void> MarkAllWork(Address freed, Points& points);
-  // For `freed`: a block that the caller's work has only just allocated.
-  static constexpr Address kNewTemporary = 1;
   // The same for every device.
   Result<void> MarkAllWorkEverywhere(Address freed, Points& points);
   // Tells of a block that is usable anywhere. It never throws.
-  void NotePlainBlock(Address block) const {
-    if (const std::uint64_t work = CurrentWork()) NoteTemporary(work, block);
+  void NotePlainBlock(Address block) {
+    if (has_freed_inside_work_ || CurrentWork() != 0) NoteTemporary(block);
   }
-  // Whether the calling thread is running a stream's work.
-  static bool InsideWork();
+  // The device whose work the calling thread is running, or null.
+  static std::shared_ptr<DeviceStreams> Runner();
 
   // Waits for the whole device, unless that would break a capture.
   Result<void> Synchronize();
@@ -142,7 +140,7 @@ class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
   std::uint64_t CurrentWork() const {
     return device_fences_ != nullptr ? device_fences_->CurrentWork() : 0;
   }
-  void NoteTemporary(std::uint64_t work, Address block) const;
+  void NoteTemporary(Address block);
   Result<void> MarkDriverWork(Address freed, Points& points);
   void MarkUnscheduledWork(Points& points);
   void MarkKnownWork(Points& points);
@@ -155,6 +153,8 @@ class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
   const Shared default_;
   const Shared borrowed_;
   CaptureFollowers followers_;
+  // Work also allocates from other devices' pools. This spares all other threads the search for it.
+  static inline constinit thread_local bool has_freed_inside_work_ = false;
   std::atomic<bool> returned_ = false;  // By ReturnContext.
 
   Mutex mutex_;

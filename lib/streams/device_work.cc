@@ -29,7 +29,6 @@ USMM_CREATE_AT_LOAD(PerThread<Temporaries>::Key());
 // is taken not to use it. Otherwise none would be reused until the streams had drained.
 DeviceFences::Scope ScopeOfFree(const DeviceFences& fences, Address block) {
   using Scope = DeviceFences::Scope;
-  if (block == DeviceStreams::kNewTemporary) return Scope::kRunning;
   const Temporaries* temporaries = PerThread<Temporaries>::Find();
   if (temporaries == nullptr || temporaries->work != fences.CurrentWork()) return Scope::kOtherWork;
   const auto found = temporaries->queued_before.find(block);
@@ -41,11 +40,16 @@ DeviceFences::Scope ScopeOfFree(const DeviceFences& fences, Address block) {
 
 }  // namespace
 
-void DeviceStreams::NoteTemporary(std::uint64_t work, Address block) const {
+void DeviceStreams::NoteTemporary(Address block) {
   IfHeapAllows([&] {
+    const std::shared_ptr<DeviceStreams> runner =
+        CurrentWork() != 0 ? shared_from_this() : Runner();
+    if (runner == nullptr) return;
     Temporaries& temporaries = PerThread<Temporaries>::FindOrCreate();
-    if (temporaries.work != work) temporaries = {work, {}};
-    temporaries.queued_before[block] = device_fences_->LastWork();
+    if (const std::uint64_t work = runner->CurrentWork(); temporaries.work != work) {
+      temporaries = {work, {}};
+    }
+    temporaries.queued_before[block] = runner->device_fences_->LastWork();
   });
 }
 
@@ -83,10 +87,11 @@ Result<bool> DeviceStreams::AnyOwnCapturing() {
   return !capturing || *capturing ? capturing : followers_.AnyCapturing();
 }
 
-bool DeviceStreams::InsideWork() {
-  const Devices devices = All().Living();
-  return std::any_of(devices.begin(), devices.end(),
-                     [](const auto& device) { return device->CurrentWork() != 0; });
+std::shared_ptr<DeviceStreams> DeviceStreams::Runner() {
+  for (const std::shared_ptr<DeviceStreams>& device : All().Living()) {
+    if (device->CurrentWork() != 0) return device;
+  }
+  return nullptr;
 }
 
 Result<void> DeviceStreams::MarkAllWork(Address freed, Points& points) {
@@ -116,6 +121,7 @@ Result<void> DeviceStreams::MarkDriverWork(Address freed, Points& points) {
     points.push_back(WholeDevice());
     return {};
   }
+  has_freed_inside_work_ = true;
   // Fences on one timeline finish in turn, so each scope has its own.
   const DeviceFences::Scope scope = ScopeOfFree(*device_fences_, freed);
   const BareKey key = {KeyType::kInsideWork, ThreadSerial(), static_cast<std::uint64_t>(scope)};
@@ -183,16 +189,14 @@ void DeviceStreams::ReturnContext(std::shared_ptr<DeviceStreams> device,
   // Each timeline holds the backend, so it lives on only if something still depends on the device.
   const std::shared_ptr<Backend> backend = weak.lock();
   if (backend == nullptr || IsGone(*backend)) return;
-  bool ended = false;
+  Result<bool> finished = false;
   IfHeapAllows([&] {
     if (!key) return;
     const auto all_work = std::make_shared<DeviceTimeline>(
         backend, [&] { return AnyCapturing(*key, /*whole_family=*/false); });
-    // A wait fails only in a context that has met a fault, which runs nothing more.
-    const Result<bool> passed = AwaitAll({Now(all_work)}, deadline);
-    ended = !passed || *passed;
+    finished = AwaitAll({Now(all_work)}, deadline);
   });
-  backend->ReturnContext(ended);
+  backend->ReturnContext(finished);
 }
 
 bool DeviceStreams::IsAloneFor(Kind kind) const {

@@ -102,8 +102,9 @@ Result<bool> AwaitAll(const Points& points, Clock::time_point deadline) {
 
 Result<bool> AwaitAny(const Points& points, Clock::time_point deadline) {
   if (points.empty()) return false;
+  // Lost work is as hopeless as a graph.
   const bool only_graphs = std::all_of(points.begin(), points.end(), [](const Point& point) {
-    return point.timeline->source() == Timeline::Source::kGraph;
+    return point.timeline->source() == Timeline::Source::kGraph || point.timeline->IsLost();
   });
   return PollUntil(AnyPassed, points,
                    only_graphs ? std::min(deadline, Clock::now() + kGraphPatience) : deadline);

@@ -109,5 +109,21 @@ TEST_F(Imported, ABlockOpensAgainAfterAReset) {
   EXPECT_EQ(OpenAllocations(after), 0U);
 }
 
+TEST_F(Imported, AnAllocationOpensInOneContextAtATime) {
+  const Device primary = *Device::Open();
+  if (!sim::LoadedDriver().cuda()) GTEST_SKIP() << "only CUDA has several contexts";
+  DeviceOptions options;
+  options.context = sim::CreateContext(0);
+  {
+    const Device own = *Device::Open("cuda:0", options);
+    void* view = *Import(own, ticket());
+    EXPECT_EQ(Import(primary, {ticket().handle, 0, 1}).code(), ErrorCode::kWrongDevice);
+    EXPECT_TRUE(CloseImport(view));
+  }
+  sim::DestroyContext(options.context);
+  EXPECT_TRUE(CloseImport(*Import(primary, ticket())));
+  EXPECT_EQ(OpenAllocations(primary), 0U);
+}
+
 }  // namespace
 }  // namespace usmm

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <future>
 #include <latch>
+#include <thread>
 
 #include "usmm/usmm.h"
 
@@ -100,13 +101,65 @@ TEST_P(InsideWork, TemporariesBehindAnotherStreamsLongPieceAreBounded) {
   std::promise<void> finished;
   const auto long_piece = [&] { finished.get_future().wait_for(std::chrono::milliseconds(200)); };
   other.Enqueue(long_piece).value();
+  std::promise<void> freed;
   const auto work = [&] {
+    freed.get_future().wait();
     for (int i = 0; i < 500; ++i) UseTemporary(pool);
     finished.set_value();
   };
   stream_.Enqueue(work).value();
+  // A batch that the work could never wait for.
+  EXPECT_TRUE(Free(*pool.Allocate(8 * kMiB)));
+  freed.set_value();
   device_.Synchronize().value();
   EXPECT_LE(pool.stats().peak_reserved_bytes, 128 * kMiB);
+}
+
+TEST_P(InsideWork, TemporariesBehindAnotherStreamsQueueAreBounded) {
+  const Pool pool = PatientPool();
+  const Stream busy = *device_.CreateStream();
+  const Stream helper = *device_.CreateStream();
+  for (int i = 0; i < 200; ++i) {
+    busy.Enqueue([] { std::this_thread::sleep_for(std::chrono::milliseconds(1)); }).value();
+  }
+  const auto work = [&] {
+    for (int i = 0; i < 300; ++i) {
+      void* block = *pool.Allocate(kMiB);
+      helper.Enqueue([] {}).value();
+      EXPECT_TRUE(Free(block));
+    }
+  };
+  stream_.Enqueue(work).value();
+  stream_.Synchronize().value();
+  EXPECT_LE(pool.stats().peak_reserved_bytes, 128 * kMiB);
+}
+
+TEST_P(InsideWork, AStreamThatWaitsForThePieceHoldsUpNoTemporary) {
+  const Pool pool = NewPool(4 * kMiB);
+  const Stream follower = *device_.CreateStream();
+  std::promise<void> follows;
+  const auto work = [&] {
+    follows.get_future().wait();
+    for (int i = 0; i < 100; ++i) UseTemporary(pool);
+  };
+  stream_.Enqueue(work).value();
+  follower.WaitFor(stream_).value();
+  follows.set_value();
+  follower.Synchronize().value();
+}
+
+// The sanitizers see it if the free reads the stream, which is gone by then.
+TEST_P(InsideWork, AThreadLocalOfAStreamsThreadFreesItsBlock) {
+  const Pool pool = NewPool();
+  const auto work = [&] {
+    thread_local const Buffer<char> scratch = *Buffer<char>::Create(pool, kMiB);
+  };
+  device_.CreateStream()->Enqueue(work).value();
+  device_.Synchronize().value();
+  while (pool.stats().live_bytes > 0) std::this_thread::yield();
+  device_.Synchronize().value();
+  pool.Trim().value();
+  EXPECT_EQ(pool.stats().reserved_bytes, 0);
 }
 
 TEST_P(InsideWork, TwoLongPiecesDoNotWaitForEachOther) {

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <future>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -201,7 +202,8 @@ TEST_P(CallersContext, IsLeftAloneAfterAClosingWaitHasRunOut) {
   device().Synchronize().value();
 }
 
-TEST_P(AnotherDevicesContext, ThatEndsWithAFaultOrWithWorkLeftBreaksNoPool) {
+// Only a kernel's fault proves that the work is over.
+TEST_P(AnotherDevicesContext, WhoseClosingWaitFailsBreaksNoPool) {
   ExpectMemoryToStay();
   sim::Handle primary = sim::CurrentContext();
   for (const bool faults : {true, false}) {
@@ -215,25 +217,35 @@ TEST_P(AnotherDevicesContext, ThatEndsWithAFaultOrWithWorkLeftBreaksNoPool) {
     {
       const Device own = OpenDevice(1);
       Free(block).value();
-      // Once this pool's closing wait has run out, the device's own is not made.
-      PoolOptions hasty;
-      hasty.wait_limit = std::chrono::milliseconds(1);
-      if (!faults) Free(*own.CreatePool(Kind::kDevice, hasty)->Allocate(kMiB)).value();
-      if (faults) stall.Open();
+      faults ? stall.Open() : sim::Fail(sim::Call::kAny, {.times = UINT64_MAX});
     }
+    sim::StopFailing();
+    pool.Trim().value();
+    EXPECT_EQ(pool.stats().pending_bytes, faults ? 0 : 128 * kMiB);
+
     stall.Open();
     sim::ClearKernelFault(1);
     sim::SynchronizeContext();
     sim::SetCurrentContext(primary);
     sim::DestroyContext(std::exchange(options.context, nullptr));
-    if (!faults) sim::TakeFaults();  // For the memory that was left in it.
-
     const Result<void*> next = pool.Allocate(256 * kMiB);
     ASSERT_EQ(next.error().message, "");
     FreeIdle(*next).value();
-    pool.Trim().value();
-    EXPECT_LE(pool.stats().pending_bytes, faults ? 0 : 128 * kMiB);
   }
+}
+
+TEST_P(Waits, WorkOnTheCpuReusesTemporariesOfAGpusPool) {
+  if (variant().on_device()) GTEST_SKIP() << "the CPU cannot use device memory";
+  const Pool pool = NewPool();
+  const Stream cpu = *Device::Open("cpu")->CreateStream();
+  std::promise<void> queued;
+  cpu.Enqueue([&] { queued.get_future().wait(); }).value();
+  for (int i = 0; i < 100; ++i) {
+    cpu.Enqueue([&] { EXPECT_TRUE(Free(*pool.Allocate(8 * kMiB))); }).value();
+  }
+  queued.set_value();
+  cpu.Synchronize().value();
+  EXPECT_LE(pool.stats().peak_reserved_bytes, 200 * kMiB);
 }
 
 TEST_P(CallersContext, IsLeftAloneByThreadsThatWorkOnOtherDevices) {
