@@ -62,14 +62,7 @@ void GraphPools::Begin(int device, PoolId id, void* stream, StreamFilter filter)
   const std::lock_guard lock(mutex_);
   CollectLocked();
   SharedPool& pool = pools_.try_emplace(key, SharedPool{.device = device}).first->second;
-  const auto lacks_copy = [&](const auto& entry) {
-    return entry.second.pool == &pool && entry.second.copy_failed;
-  };
-  if (!nested && std::ranges::any_of(graphs_, lacks_copy)) {
-    throw std::runtime_error(
-        "usmm: this pool cannot be shared, because the driver cannot copy one of its graphs; "
-        "capture into a pool of its own");
-  }
+  if (!nested) CheckShareable(pool);
   if (pool.generation == 0 || (pool.open_captures == 0 && !nested)) ++pool.generation;
   ++pool.open_captures;
   ++pool.uses;
@@ -99,6 +92,24 @@ void GraphPools::Release(int device, PoolId id) noexcept {
   if (pool.uses > 0) --pool.uses;
   pool.released_at = ++releases_;
   CollectLocked();
+}
+
+void GraphPools::CheckShareable(int device, PoolId id) {
+  const std::lock_guard lock(mutex_);
+  CollectLocked();
+  const auto found = pools_.find({device, id});
+  if (found != pools_.end()) CheckShareable(found->second);
+}
+
+void GraphPools::CheckShareable(const SharedPool& pool) const {
+  const auto lacks_copy = [&](const auto& entry) {
+    return entry.second.pool == &pool && entry.second.copy_failed;
+  };
+  if (std::ranges::any_of(graphs_, lacks_copy)) {
+    throw std::runtime_error(
+        "usmm: this pool cannot be shared, because the driver cannot copy one of its graphs; "
+        "capture into a pool of its own");
+  }
 }
 
 void GraphPools::Join(int device, void* stream) {

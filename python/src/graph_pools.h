@@ -37,6 +37,8 @@ class USMM_API GraphPools {
   void Begin(int device, PoolId id, void* stream, StreamFilter filter);
   void End(int device, PoolId id) noexcept;
   void Release(int device, PoolId id) noexcept;
+  // Throws what Begin would for a pool that takes no further graph.
+  void CheckShareable(int device, PoolId id);
 
   // If `stream` is in a capture that Begin announced, adds its graph to the pool. Call it as early
   // in the capture as can be: the copy also keeps what other libraries have tied to the graph.
@@ -113,6 +115,7 @@ class USMM_API GraphPools {
   static bool Watch(Graph& graph, void* handle);
   static bool HasLiveBlock(Graph& graph);
   static bool OthersMayUse(Graph& graph);
+  void CheckShareable(const SharedPool& pool) const;
   void CountGraphs();
   bool CollectLocked() noexcept;
 

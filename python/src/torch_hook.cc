@@ -247,6 +247,11 @@ void usmm_torch_begin_pool(int device, PoolId pool, StreamFilter filter) {
   GraphPools::Get().Begin(device, pool, stream, std::move(filter));
 }
 
+const char* usmm_torch_check_pool(int device, unsigned long long first,
+                                  unsigned long long second) noexcept {
+  return ReasonForFailure([&] { GraphPools::Get().CheckShareable(device, {first, second}); });
+}
+
 // After a failure, the capture's first request tries again, and can report it.
 void usmm_torch_capture_began() noexcept {
   ReasonForFailure([] {

@@ -31,6 +31,10 @@ USMM_API void usmm_torch_begin_pool(int device, usmm::python::PoolId pool,
                                     usmm::python::StreamFilter filter);
 USMM_API void usmm_torch_end_pool(int device, usmm::python::PoolId pool) noexcept;
 USMM_API void usmm_torch_release_pool(int device, usmm::python::PoolId pool) noexcept;
+// Null, or why usmm_torch_begin_pool would refuse the pool with these two numbers. PyTorch leaves
+// its random generators unusable after that refusal, so it is better to ask first.
+USMM_API const char* usmm_torch_check_pool(int device, unsigned long long first,
+                                           unsigned long long second) noexcept;
 // Tells that the current stream has just begun a capture.
 USMM_API void usmm_torch_capture_began() noexcept;
 

@@ -243,8 +243,10 @@ def test_a_graph_that_cannot_be_copied_runs_but_shares_with_no_other(torch, cupy
         block = full(torch, 5)
     first.replay()
     assert block[-1].item() == 5
+    monkeypatch.undo()
     with (
         torch.cuda.stream(torch.cuda.Stream()),
         pytest.raises(RuntimeError, match="cannot be shared"),
     ):
         torch.cuda.CUDAGraph().capture_begin(pool=first.pool())
+    assert torch.rand(1, device="cuda").item() < 1
