@@ -1,19 +1,18 @@
 #include "lib/front/fill.h"
 
 #include <algorithm>
-#include <chrono>
+#include <atomic>
 #include <cstdint>
 #include <cstring>
 #include <memory>
 #include <numeric>
-#include <thread>
+#include <optional>
+#include <utility>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "lib/base/host_heap.h"
 #include "lib/base/pattern_fills.h"
 #include "lib/base/try.h"
-#include "lib/front/process.h"
 
 namespace usmm::internal {
 namespace {
@@ -35,26 +34,33 @@ Pattern Shortest(Pattern pattern) {
   return pattern;
 }
 
-// Whether the stream's work has finished, or does so in a moment.
-bool FinishesSoon(Backend& backend, NativeStream stream) {
-  constexpr std::chrono::milliseconds kPatience(5);
-  if (backend.captures() != nullptr && backend.captures()->MayBeCapturing(stream)) return false;
-  Streams& streams = backend.streams();
-  const Result<NativeFence> fence = streams.CreateFence();
-  if (!fence) return false;
-  const absl::Cleanup destroy = [&] { streams.DestroyFence(*fence); };
-  if (!streams.RecordFence(*fence, stream)) return false;
-  for (const auto deadline = Clock::now() + kPatience;; std::this_thread::yield()) {
-    const Result<bool> done = streams.QueryFence(*fence);
-    if (!done || *done || Clock::now() >= deadline) return done && *done;
+// The host's copy of a tile.
+struct Tile {
+  std::vector<unsigned char> bytes;
+  // For an orphan, which its stream refused to keep. A graph may read it for ever.
+  std::optional<Point> read_until;
+  std::shared_ptr<Tile> self;
+  Tile* next = nullptr;
+};
+
+// A list that takes no memory, since the heap may be why they are here.
+constinit std::atomic<Tile*> g_orphans = nullptr;
+
+void AddOrphan(Tile& tile) {
+  tile.next = g_orphans.load();
+  while (!g_orphans.compare_exchange_weak(tile.next, &tile)) {
   }
 }
 
 // Writes one tile of the pattern, then doubles what is written until the target is full.
 class Filler {
  public:
-  Filler(Backend& backend, NativeStream stream, FillTarget target, Pattern pattern)
-      : backend_(backend), stream_(stream), target_(target), pattern_(pattern) {}
+  Filler(DeviceStreams& device, NativeStream stream, FillTarget target, Pattern pattern)
+      : device_(device),
+        backend_(device.backend()),
+        stream_(stream),
+        target_(target),
+        pattern_(pattern) {}
 
   Result<void> Run() {
     const auto [width, height] = target_.extent;
@@ -97,18 +103,23 @@ class Filler {
 
   // The stream, or the graph that it records, keeps the host's copy for as long as it is needed.
   Result<void> CopyTile(Extent2D tile) {
-    const auto source = std::make_shared<std::vector<unsigned char>>();
-    while (source->size() < tile.width * tile.height) {
-      source->insert(source->end(), pattern_.begin(), pattern_.end());
+    const auto source = std::make_shared<Tile>();
+    while (source->bytes.size() < tile.width * tile.height) {
+      source->bytes.insert(source->bytes.end(), pattern_.begin(), pattern_.end());
     }
     USMM_TRY(backend_.transfers().Copy(stream_, ToPointer(target_.to), target_.pitch,
-                                       source->data(), tile.width, tile));
+                                       source->bytes.data(), tile.width, tile));
     if (Succeeds([&] { return backend_.streams().Enqueue(stream_, [source] {}); })) return {};
-    // The copy is queued all the same. If it cannot be waited for, its source has to stay for good.
-    if (!Succeeds([&] { return FinishesSoon(backend_, stream_); })) Process::Get().Abandon(source);
+    // The copy is queued all the same.
+    if (backend_.captures() == nullptr || !backend_.captures()->MayBeCapturing(stream_)) {
+      source->read_until = device_.WholeDevice();
+    }
+    source->self = source;
+    AddOrphan(*source);
     return {};
   }
 
+  DeviceStreams& device_;
   Backend& backend_;
   NativeStream stream_;
   FillTarget target_;
@@ -117,13 +128,25 @@ class Filler {
 
 }  // namespace
 
-Result<void> FillPattern(Backend& backend, NativeStream stream, FillTarget target,
+Result<void> FillPattern(DeviceStreams& device, NativeStream stream, FillTarget target,
                          Pattern pattern) {
   if (target.pitch == target.extent.width || target.extent.height == 1) {
     const std::size_t bytes = target.extent.width * target.extent.height;
     target = {target.to, bytes, {bytes, 1}};
   }
-  return Filler(backend, stream, target, Shortest(pattern)).Run();
+  return Filler(device, stream, target, Shortest(pattern)).Run();
+}
+
+void DropFinishedTiles() {
+  if (g_orphans.load(std::memory_order_relaxed) == nullptr) return;
+  for (Tile* next = g_orphans.exchange(nullptr); next != nullptr;) {
+    Tile& tile = *std::exchange(next, next->next);
+    if (tile.read_until && tile.read_until->passed()) {
+      const std::shared_ptr<Tile> last_reference = std::move(tile.self);
+    } else {
+      AddOrphan(tile);
+    }
+  }
 }
 
 }  // namespace usmm::internal

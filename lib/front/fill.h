@@ -6,7 +6,7 @@
 #include <span>
 
 #include "lib/base/range.h"
-#include "usmm/backend.h"
+#include "lib/streams/device_streams.h"
 
 namespace usmm::internal {
 
@@ -17,8 +17,11 @@ struct FillTarget {
 };
 
 // The arguments are valid: the pattern's length divides the bytes to fill.
-Result<void> FillPattern(Backend& backend, NativeStream stream, FillTarget target,
+Result<void> FillPattern(DeviceStreams& device, NativeStream stream, FillTarget target,
                          std::span<const unsigned char> pattern);
+
+// Frees the host's copies of patterns that no stream would take, once they have been read.
+void DropFinishedTiles();
 
 }  // namespace usmm::internal
 

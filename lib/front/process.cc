@@ -12,6 +12,7 @@
 #include "lib/base/at_load.h"
 #include "lib/base/detours.h"
 #include "lib/base/host_heap.h"
+#include "lib/front/fill.h"
 #include "lib/front/imports.h"
 #include "lib/front/pool_state.h"
 
@@ -99,6 +100,7 @@ void Process::DropResetMemory() {
 
 void Process::Upkeep(const DeviceStreams* caller, bool idle) {
   Imports::Get().Upkeep(caller, idle);
+  DropFinishedTiles();
   if (!upkeep_needed_) return;
   IfHeapAllows([&] {
     for (const std::shared_ptr<PoolState>& pool : Pools(caller)) {

@@ -122,7 +122,7 @@ Result<void> Fill2D(void* to, std::size_t pitch, Extent2D extent, const void* pa
     return Error(ErrorCode::kInvalidSize, absl::StrCat("invalid size: a pattern of ", pattern_size,
                                                        " bytes does not divide ", bytes));
   }
-  return internal::FillPattern(BackendOf(stream), Access::HandleOf(stream),
+  return internal::FillPattern(Access::Unwrap(stream).device, Access::HandleOf(stream),
                                {ToAddress(to), pitch, extent},
                                {static_cast<const unsigned char*>(pattern), pattern_size});
 }
