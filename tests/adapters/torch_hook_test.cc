@@ -46,7 +46,9 @@ constexpr std::array kWithSlabs = {6, 7, 8, 9};  // With a threshold too.
 
 class Devices : public testing::Environment {
   void SetUp() override {
-    sim::Configure({.devices = std::vector<sim::DeviceConfig>(10)});
+    // Dozens of pools stay open, and ThreadSanitizer leaves few addresses.
+    sim::Configure({.devices = std::vector<sim::DeviceConfig>(10),
+                    .max_reservation_bytes = std::size_t{8} << 30});
     setenv("USMM_RELEASE_THRESHOLD", "8MiB", 1);
     CudaDevice(kWithThreshold);
     CudaDevice(kWithNoThread);

@@ -28,7 +28,7 @@ thread_local int driver_depth = 0;
 void ForgetThread(void* thread) {
   if (forked) return;
   const std::lock_guard lock(TheState().mutex);
-  delete static_cast<Thread*>(thread);
+  TheState().threads.remove_if([&](const Thread& listed) { return &listed == thread; });
   this_thread = nullptr;
 }
 
@@ -102,7 +102,7 @@ Thread& ThisThread() {
     return created;
   }();
   if (this_thread == nullptr) {
-    this_thread = new Thread;
+    this_thread = &TheState().threads.emplace_back();
     pthread_setspecific(key, this_thread);
   }
   return *this_thread;

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <condition_variable>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -293,6 +294,9 @@ struct State {
   std::condition_variable_any changed;
 
   Driver driver;
+  // Listed here because GCC 12's leak checker overlooks the thread-locals of a thread that has the
+  // id of an earlier, detached one.
+  std::list<Thread> threads;
   Config config;
   bool initialized = false;
   bool shut_down = false;
