@@ -1,8 +1,10 @@
 #include "lib/diagnostics/canaries.h"
 
 #include <algorithm>
-#include <vector>
+#include <utility>
 
+#include "absl/cleanup/cleanup.h"
+#include "lib/base/host_heap.h"
 #include "lib/base/try.h"
 
 namespace usmm::internal {
@@ -22,37 +24,41 @@ Result<NativeStream> Canaries::Stream() {
 }
 
 // The memory goes to someone else next, so a wait that fails is made again by other means.
-Result<void> Canaries::Finish() {
-  Result<void> waited = device_.backend().streams().Synchronize(stream_->native);
-  if (waited || !AwaitAll({Now(stream_->timeline)}, Clock::now() + kSecondWait)) return waited;
-  return {};
+Result<void> Canaries::Finish() noexcept {
+  constexpr int kTries = 3;
+  Result<void> waited = TerseFailure(ErrorCode::kDriver);
+  for (int tries = 0; tries < kTries && !waited; ++tries) {
+    IfHeapAllows([&] { waited = device_.backend().streams().Synchronize(stream_->native); });
+    if (waited) break;
+    IfHeapAllows([&] {
+      const Result<bool> passed = AwaitAll({Now(stream_->timeline)}, Clock::now() + kSecondWait);
+      if (passed && *passed) waited = {};
+    });
+  }
+  return waited;
 }
 
 Result<void> Canaries::Write(std::initializer_list<Range> ranges) {
   USMM_ASSIGN(NativeStream stream, Stream());
-  Result<void> written;
+  absl::Cleanup finish_those_queued = [this] { (void)Finish(); };
   for (const Range& range : ranges) {
-    if (!written) break;
-    written = device_.backend().transfers().Set(stream, ToPointer(range.begin), range.size(),
-                                                kCanary, 1, {range.size(), 1});
+    USMM_TRY(device_.backend().transfers().Set(stream, ToPointer(range.begin), range.size(),
+                                               kCanary, 1, {range.size(), 1}));
   }
-  USMM_TRY(Finish());
-  return written;
+  std::move(finish_those_queued).Cancel();
+  return Finish();
 }
 
 Result<std::optional<Address>> Canaries::FindDamage(Range range) {
   USMM_ASSIGN(NativeStream stream, Stream());
-  std::vector<unsigned char> seen(range.size());
-  USMM_TRY(device_.backend().transfers().Copy(
-      stream, seen.data(), seen.size(), ToPointer(range.begin), seen.size(), {seen.size(), 1}));
-  if (Result<void> finished = Finish(); !finished) {
-    unfinished_reads_.push_back(std::move(seen));
-    return finished.error();
-  }
-  const auto damaged =
-      std::find_if(seen.begin(), seen.end(), [](unsigned char byte) { return byte != kCanary; });
-  if (damaged == seen.end()) return std::nullopt;
-  return range.begin + (damaged - seen.begin());
+  const std::size_t bytes = range.size();
+  USMM_TRY(device_.backend().transfers().Copy(stream, seen_.data(), bytes, ToPointer(range.begin),
+                                              bytes, {bytes, 1}));
+  USMM_TRY(Finish());
+  const auto is_damaged = [](unsigned char byte) { return byte != kCanary; };
+  const std::size_t offset =
+      std::find_if(seen_.begin(), seen_.begin() + bytes, is_damaged) - seen_.begin();
+  return offset < bytes ? std::optional(range.begin + offset) : std::nullopt;
 }
 
 }  // namespace usmm::internal

@@ -2,10 +2,11 @@
 #ifndef USMM_LIB_DIAGNOSTICS_CANARIES_H_
 #define USMM_LIB_DIAGNOSTICS_CANARIES_H_
 
+#include <array>
+#include <cstddef>
 #include <initializer_list>
 #include <memory>
 #include <optional>
-#include <vector>
 
 #include "lib/base/range.h"
 #include "lib/streams/device_streams.h"
@@ -15,6 +16,8 @@ namespace usmm::internal {
 // Not thread-safe. No other work may be using the ranges.
 class Canaries {
  public:
+  static constexpr std::size_t kLongestRange = 4 * kKiB;
+
   explicit Canaries(DeviceStreams& device) : device_(device) {}
 
   Result<void> Write(std::initializer_list<Range> ranges);
@@ -23,11 +26,12 @@ class Canaries {
 
  private:
   Result<NativeStream> Stream();
-  Result<void> Finish();
+  Result<void> Finish() noexcept;
 
   DeviceStreams& device_;
   DeviceStreams::Handle stream_;
-  std::vector<std::vector<unsigned char>> unfinished_reads_;  // The driver may still write to them.
+  // A member, because the driver may still write to it after a wait that failed.
+  std::array<unsigned char, kLongestRange> seen_ = {};
 };
 
 }  // namespace usmm::internal

@@ -12,7 +12,7 @@ namespace usmm::internal {
 namespace {
 
 constexpr std::size_t kCanaryBytes = 256;
-constexpr std::size_t kPoisonedBytes = 4 * kKiB;
+constexpr std::size_t kPoisonedBytes = Canaries::kLongestRange;
 constexpr std::size_t kQuarantineBlocks = 4096;
 constexpr std::size_t kQuarantineBytes = 64 * kMiB;
 

@@ -181,6 +181,22 @@ SWEEP(ServesBuffersAndContainers) {
   Run::Check(host.stats().live_blocks == 0, "a container's block stayed");
 }
 
+// Wording the driver's error takes the heap too, while a canary's work is still queued.
+SWEEP(GuardsBlocksWhileTheDriverFails) {
+  if (!Simulated()) return;
+  PoolOptions options;
+  options.guard = true;
+  const Pool pool = run.NewPool(options);
+  for (const sim::Call call : {sim::Call::kTransfer, sim::Call::kSynchronizeStream}) {
+    sim::Fail(call, {.skip = call == sim::Call::kTransfer ? 1U : 0U});
+    const Result<void*> block = run.Try([&] { return pool.Allocate(1000); });
+    sim::Fail(call);
+    if (block) run.Free([&] { return FreeIdle(*block); });
+    sim::StopFailing();
+    pool.Trim().value();
+  }
+}
+
 SWEEP(GuardsBlocks) {
   PoolOptions options;
   options.guard = true;
