@@ -226,7 +226,13 @@ void RunQueuedWork(Handle stream) {
 }
 
 Handle CreateFence(Handle stream) {
-  return Run([&] { return RecordNewEvent(stream); });
+  return Run([&] {
+    const model::Stream& on = *TheState().streams.Get(stream);
+    auto fence = std::make_shared<model::Event>();
+    fence->context = &on.context->root();
+    fence->clock = on.lane.clock;
+    return TheState().events.Add(std::move(fence));
+  });
 }
 
 bool HasFinished(Handle fence) {

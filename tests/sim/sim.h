@@ -261,7 +261,7 @@ void SynchronizeContext();
 bool IsIdle(Handle stream);
 // Runs the stream's work, and likewise tells the checker nothing.
 void RunQueuedWork(Handle stream);
-// The fences of a scheduler other than the driver's, which no rule of capture restricts.
+// The fences of a scheduler other than the driver's, which no capture or fault restricts.
 Handle CreateFence(Handle stream);
 bool HasFinished(Handle fence);
 void DestroyFence(Handle fence);

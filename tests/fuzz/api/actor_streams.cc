@@ -12,17 +12,10 @@ namespace {
 StreamCallbacks CallbacksFor(NativeStream native) {
   const std::shared_ptr<void> stream(
       native, [](sim::Handle unused) { UnlessDead([&] { sim::DestroyStream(unused); }); });
-  // Fence 0 stands for work that a dead context has abandoned.
   const auto handle = [](std::uint64_t fence) { return reinterpret_cast<sim::Handle>(fence); };
-  return {[stream] {
-            sim::Handle fence = nullptr;
-            UnlessDead([&] { fence = sim::CreateFence(stream.get()); });
-            return reinterpret_cast<std::uint64_t>(fence);
-          },
-          [handle](std::uint64_t fence) { return fence == 0 || sim::HasFinished(handle(fence)); },
-          [handle](std::uint64_t fence) {
-            if (fence != 0) UnlessDead([&] { sim::DestroyFence(handle(fence)); });
-          }};
+  return {[stream] { return reinterpret_cast<std::uint64_t>(sim::CreateFence(stream.get())); },
+          [handle](std::uint64_t fence) { return sim::HasFinished(handle(fence)); },
+          [handle](std::uint64_t fence) { UnlessDead([&] { sim::DestroyFence(handle(fence)); }); }};
 }
 
 }  // namespace
