@@ -77,8 +77,10 @@ Result<void> internal::FreeInDestructor(void* block, std::uint64_t pool_serial,
     if (found.pool == nullptr || found.pool->serial() != pool_serial) return {};
   }
   if (stream == nullptr) return Free(block);
-  return Access::Unwrap(*stream).device.IsUsable() ? FreeAsync(block, *stream)
-                                                   : FreeSlowly(block, *stream);
+  // No reset destroys the default stream's handle, so its frees need not ask the driver about one.
+  const StreamState& state = Access::Unwrap(*stream);
+  const bool handle_lives = &state == &state.device.default_stream() || state.device.IsUsable();
+  return handle_lives ? FreeAsync(block, *stream) : FreeSlowly(block, *stream);
 }
 
 Result<void> Free(void* block) { return FreeChecked(block, FreeForm::kPlain, nullptr); }

@@ -145,6 +145,12 @@ TEST_P(Resets, AnOldBufferSparesTheNewBlockAtItsAddress) {
   }
 }
 
+TEST_P(Resets, ABufferOfTheDefaultStreamCanBeTheFirstToGoAfterOne) {
+  Buffer<char> buffer = *Buffer<char>::Create(NewPool(), kBytes, device().default_stream());
+  ResetDevice();
+  EXPECT_TRUE(buffer.Reset());
+}
+
 TEST_P(Resets, AFreeCanBeTheFirstCallAfterOne) {
   const Pool pool = NewPool();
   const Stream stream = NewStream();
