@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <iterator>
 #include <new>
 #include <system_error>
 #include <thread>
@@ -184,9 +185,12 @@ Result<void> Scheduler::RecordInsideWork(NativeFence fence, Scope scope) {
   const Lock lock(mutex_);
   for (Queue* queue : served_) {
     if (queue->work.empty() || (queue == t_serving && scope != Scope::kOtherWork)) continue;
-    const Work& last = scope == Scope::kRunning ? queue->work.front() : queue->work.back();
-    if (scope == Scope::kRunning && last.only_waits) continue;
-    if (last.ticket != t_running) recorded.ends.push_back({queue->shared_from_this(), last.ticket});
+    // A wait may be one for the caller, so the fence ends before any that come last.
+    auto last = scope == Scope::kRunning ? std::prev(queue->work.rend()) : queue->work.rbegin();
+    while (last != queue->work.rend() && last->only_waits) ++last;
+    if (last != queue->work.rend() && last->ticket != t_running) {
+      recorded.ends.push_back({queue->shared_from_this(), last->ticket});
+    }
   }
   *static_cast<Fence*>(fence) = std::move(recorded);
   return {};

@@ -46,8 +46,8 @@ class DeviceState : public std::enable_shared_from_this<DeviceState> {
   // Whether the caller may destroy the context as soon as the last block is freed.
   bool context_may_end() const { return context_may_end_; }
   void OnLastHandleGone() { context_may_end_ = backend().borrows_context(); }
-  // For the waits before then. Once one has run out, the limits of the others count from its start,
-  // since they wait for the same work.
+  // For the waits before then. Once one has run out, other pools count their limits from its start,
+  // since they wait for the same work, and the device makes no wait of its own.
   Clock::time_point ClosingWaitStart() const { return std::min(Clock::now(), stuck_since_.load()); }
   void OnClosingWaitRanOut(Clock::time_point start) { stuck_since_ = start; }
 

@@ -20,7 +20,8 @@ struct FillTarget {
 Result<void> FillPattern(DeviceStreams& device, NativeStream stream, FillTarget target,
                          std::span<const unsigned char> pattern);
 
-// Frees the host's copies of patterns that no stream would take, once they have been read.
+// Frees the host's copies of patterns that no stream would take, once the whole device has been
+// seen to finish the work that reads them.
 void DropFinishedTiles();
 
 }  // namespace usmm::internal

@@ -9,6 +9,7 @@
 #include <future>
 #include <latch>
 #include <thread>
+#include <utility>
 
 #include "usmm/usmm.h"
 
@@ -137,10 +138,19 @@ TEST_P(InsideWork, TemporariesBehindAnotherStreamsQueueAreBounded) {
 TEST_P(InsideWork, AStreamThatWaitsForThePieceHoldsUpNoTemporary) {
   const Pool pool = NewPool(4 * kMiB);
   const Stream follower = *device_.CreateStream();
+  const Stream helper = *device_.CreateStream();
   std::promise<void> follows;
   const auto work = [&] {
     follows.get_future().wait();
     for (int i = 0; i < 100; ++i) UseTemporary(pool);
+    // Work that is queued meanwhile makes a free cover other streams to their ends.
+    for (int i = 0; i < 100; ++i) {
+      const Result<void*> block = pool.Allocate(kMiB);
+      ASSERT_EQ(block.error().message, "");
+      helper.Enqueue([] {}).value();
+      helper.Synchronize().value();
+      EXPECT_TRUE(Free(*block));
+    }
   };
   stream_.Enqueue(work).value();
   follower.WaitFor(stream_).value();
@@ -151,12 +161,15 @@ TEST_P(InsideWork, AStreamThatWaitsForThePieceHoldsUpNoTemporary) {
 // The sanitizers see it if the free reads the stream, which is gone by then.
 TEST_P(InsideWork, AThreadLocalOfAStreamsThreadFreesItsBlock) {
   const Pool pool = NewPool();
+  std::promise<void> thread_ended;
+  const std::future<void> ended = thread_ended.get_future();
   const auto work = [&] {
+    // Destroyed after the block, which makes the future ready.
+    thread_local const std::promise<void> at_exit = std::move(thread_ended);
     thread_local const Buffer<char> scratch = *Buffer<char>::Create(pool, kMiB);
   };
   device_.CreateStream()->Enqueue(work).value();
-  device_.Synchronize().value();
-  while (pool.stats().live_bytes > 0) std::this_thread::yield();
+  ended.wait();
   device_.Synchronize().value();
   pool.Trim().value();
   EXPECT_EQ(pool.stats().reserved_bytes, 0);
