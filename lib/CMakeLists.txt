@@ -35,6 +35,7 @@ add_library(usmm_objects OBJECT
   front/device_state.cc
   front/disposal.cc
   front/fill.cc
+  front/graph_pool.cc
   front/imports.cc
   front/locate.cc
   front/memory.cc
@@ -59,6 +60,8 @@ add_library(usmm_objects OBJECT
   placement/size_cache.cc
   strategy/block_registry.cc
   streams/capture_followers.cc
+  streams/capture_group.cc
+  streams/device_captures.cc
   streams/device_streams.cc
   streams/device_work.cc
   streams/fences.cc

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "usmm/export.h"
+#include "usmm/graph_pool.h"
 #include "usmm/pool.h"
 #include "usmm/result.h"
 #include "usmm/stream.h"
@@ -79,6 +80,8 @@ class USMM_API Device {
   // Puts the checks and statistics in front of the caller's pool of device memory, which must
   // outlive the Pool and its blocks.
   Result<Pool> AdoptPool(NativePool pool) const;
+  // kUnsupported on a device with no graph capture.
+  Result<GraphPool> CreateGraphPool() const;
 
   Result<Stream> CreateStream() const;
   // A stream that the caller's own scheduler runs. It orders allocations and frees, but cannot take

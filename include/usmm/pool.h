@@ -79,6 +79,8 @@ struct PoolStats {
   std::size_t peak_reserved_bytes = 0;
   std::size_t live_blocks = 0;
   std::uint64_t allocations = 0;  // Successful ones, ever.
+  // The part of the pending and cached bytes that no one else can use while some graph lives.
+  std::size_t graph_bytes = 0;
 };
 
 struct PitchedBlock {

@@ -4,6 +4,7 @@
 
 #include "usmm/buffer.h"
 #include "usmm/device.h"
+#include "usmm/graph_pool.h"
 #include "usmm/memory.h"
 #include "usmm/pool.h"
 #include "usmm/result.h"

@@ -10,8 +10,8 @@
 #include <utility>
 
 #include "lib/base/at_load.h"
-#include "lib/base/detours.h"
 #include "lib/base/host_heap.h"
+#include "lib/base/process_flags.h"
 #include "lib/base/thread_probe.h"
 #include "lib/base/try.h"
 #include "lib/base/weak_list.h"

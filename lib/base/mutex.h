@@ -4,21 +4,25 @@
 
 #include <mutex>
 
+#include "lib/base/checks.h"
+
 namespace usmm::internal {
 
 // A fork copies one thread, so a child would inherit locks that no one will release, over data that
 // is half changed. The forking thread therefore holds every Mutex that the child may need. Those of
 // a GPU device are left out: the child never takes them, and their holder may be stuck in a driver.
-class Mutex {
+class USMM_LOCKABLE Mutex {
  public:
   explicit Mutex(bool needed_after_fork = true);
   Mutex(const Mutex&) = delete;
   Mutex& operator=(const Mutex&) = delete;
   ~Mutex();
 
-  void lock() { mutex_.lock(); }
-  bool try_lock() { return mutex_.try_lock(); }
-  void unlock() { mutex_.unlock(); }
+  void lock() USMM_ACQUIRE() { mutex_.lock(); }
+  bool try_lock() USMM_TRY_ACQUIRE(true) { return mutex_.try_lock(); }
+  void unlock() USMM_RELEASE() { mutex_.unlock(); }
+  // Tells clang what it cannot see, such as that a lambda is called with the mutex held.
+  void AssumeHeld() const USMM_ASSERT_HELD() {}
   // For a condition variable.
   std::mutex& native() { return mutex_; }
 
@@ -31,7 +35,18 @@ class Mutex {
   Mutex* next_ = nullptr;
 };
 
-using Lock = std::lock_guard<Mutex>;
+// As std::lock_guard, which clang cannot check in every standard library.
+class USMM_SCOPED_LOCK Lock {
+ public:
+  explicit Lock(Mutex& mutex) USMM_ACQUIRE(mutex) : mutex_(mutex) { mutex.lock(); }
+  Lock(Mutex& mutex, std::adopt_lock_t) USMM_REQUIRES(mutex) : mutex_(mutex) {}
+  Lock(const Lock&) = delete;
+  Lock& operator=(const Lock&) = delete;
+  ~Lock() USMM_RELEASE() { mutex_.unlock(); }
+
+ private:
+  Mutex& mutex_;
+};
 
 // Each runs while every Mutex is held, and may be null.
 struct ForkHooks {

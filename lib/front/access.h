@@ -16,6 +16,9 @@ struct Access {
   static Device Wrap(std::shared_ptr<OpenDevice> open) { return Device(std::move(open)); }
   static Pool Wrap(std::shared_ptr<PoolState> handle) { return Pool(std::move(handle)); }
   static Stream Wrap(std::shared_ptr<StreamState> handle) { return Stream(std::move(handle)); }
+  static GraphPool Wrap(std::shared_ptr<GraphPoolState> state) {
+    return GraphPool(std::move(state));
+  }
   static StreamRef Refer(StreamState& stream, NativeStream bare) { return {&stream, bare}; }
 
   static OpenDevice& Unwrap(const Device& device) { return *device.open_; }
@@ -25,12 +28,13 @@ struct Access {
   // A borrowed handle 0 takes the default stream's hits, and is told from it by this mark.
   static NativeStream BorrowedDefault() { return ToPointer(UINTPTR_MAX); }
 
+  static bool IsBorrowed(StreamRef stream) { return stream.bare_ != nullptr; }
   static NativeStream HandleOf(StreamRef stream) {
     const bool own = stream.bare_ == nullptr || stream.bare_ == BorrowedDefault();
     return own ? stream.state_->native : stream.bare_;
   }
   static Result<ResolvedStream> Resolve(StreamRef stream) {
-    return stream.state_->device.Resolve(*stream.state_, HandleOf(stream), stream.bare_ != nullptr);
+    return stream.state_->device.Resolve(*stream.state_, HandleOf(stream), IsBorrowed(stream));
   }
 };
 

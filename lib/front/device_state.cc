@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "lib/base/detours.h"
 #include "lib/base/host_memory.h"
+#include "lib/base/process_flags.h"
 #include "lib/base/system.h"
 #include "lib/base/try.h"
 #include "lib/front/access.h"

@@ -58,7 +58,7 @@ std::optional<PointerInfo> Describe(const Located& block) {
 [[gnu::flatten]] Result<void> FreeAsync(void* block, StreamRef stream) {
   const internal::StreamState& state = Access::Unwrap(stream);
   // A bare handle's stand-in is never marked as used.
-  if (!state.used || internal::AnyDetour() || state.MayBeDiverted()) [[unlikely]] {
+  if (!state.used || internal::AnyProcessFlag() || state.MayBeDiverted()) [[unlikely]] {
     return FreeSlowly(block, stream);
   }
   internal::Lane* lane = state.free_hint.load(std::memory_order_acquire);

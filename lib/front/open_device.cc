@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "backends/backends.h"
-#include "lib/base/detours.h"
+#include "lib/base/process_flags.h"
 #include "lib/base/try.h"
 #include "lib/front/access.h"
 #include "lib/front/pool_factory.h"

@@ -2,7 +2,9 @@
 
 #include <memory>
 #include <optional>
+#include <utility>
 
+#include "lib/base/at_load.h"
 #include "lib/base/host_heap.h"
 #include "lib/base/try.h"
 #include "lib/front/advice.h"
@@ -12,15 +14,23 @@
 namespace usmm::internal {
 namespace {
 
-// The living graphs in whose captures a block was parked. They share one count, because a count for
-// each would need memory.
-constinit GraphTimeline::Count g_living_graphs = 0;
+// The graphs in whose captures a block was parked. They share one lifetime, because one for each
+// would need memory.
+GraphLifetime& ParkedGraphs() {
+  static GraphLifetime& lifetime = *new GraphLifetime(/*holds=*/0);
+  return lifetime;
+}
 
-constinit GraphTimeline::Count g_never_zero = 1;
+GraphLifetime& Forever() {
+  static GraphLifetime& lifetime = *new GraphLifetime;
+  return lifetime;
+}
+
+USMM_CREATE_AT_LOAD(std::pair(&ParkedGraphs(), &Forever()));
 
 // Counts the graph that the stream is recording, and returns what its blocks wait for. Null if
 // there is none. If the driver will not report the graph's end, they wait for good.
-const GraphTimeline::Count* CountGraph(const StreamState& stream, NativeStream handle) {
+GraphLifetime* CountGraph(const StreamState& stream, NativeStream handle) {
   constexpr int kTries = 3;
   Captures* captures = stream.device.backend().captures();
   if (captures == nullptr || stream.type == StreamState::Type::kCallbacks ||
@@ -32,28 +42,28 @@ const GraphTimeline::Count* CountGraph(const StreamState& stream, NativeStream h
     if (!captures->MayBeCapturing(handle)) return nullptr;
     bool in_no_graph = false;
     bool counted = false;
-    ++g_living_graphs;
+    ParkedGraphs().Hold();
     IfHeapAllows([&] {
       const Result<std::optional<std::uint64_t>> id = captures->CaptureId(handle);
       in_no_graph = id && !id->has_value();
       in_a_graph |= id && id->has_value();
-      void (*const released)() = [] { --g_living_graphs; };
+      void (*const released)() = [] { ParkedGraphs().Release(); };
       counted = in_a_graph && captures->OnGraphReleased(handle, released).ok();
     });
-    if (counted) return &g_living_graphs;
-    --g_living_graphs;
+    if (counted) return &ParkedGraphs();
+    ParkedGraphs().Release();
     if (in_no_graph) return nullptr;
   }
   // A context that answers nothing has met a fault, and will launch no graph.
-  return in_a_graph ? &g_never_zero : nullptr;
+  return in_a_graph ? &Forever() : nullptr;
 }
 
 }  // namespace
 
 Result<void> ParkedFrees::Park(const Block& block, const StreamState* stream, NativeStream handle) {
-  const GraphTimeline::Count* graphs = nullptr;
-  const auto add = [&](const GraphTimeline::Count* more) {
-    if (more != nullptr && graphs != &g_never_zero) graphs = more;
+  GraphLifetime* graphs = nullptr;
+  const auto add = [&](GraphLifetime* more) {
+    if (more != nullptr && graphs != &Forever()) graphs = more;
   };
   if (stream != nullptr) add(CountGraph(*stream, handle));
   if (block.notes != nullptr) {
@@ -91,8 +101,8 @@ Result<void> ParkedFrees::FinishOne(const Block& block) {
   Disposal disposal;
   USMM_TRY(DecideWaits(block, FreeForm::kParked, nullptr, disposal));
   if (graphs_ != nullptr) {
-    const std::shared_ptr<const GraphTimeline::Count> count(std::shared_ptr<void>(), graphs_);
-    disposal.after.push_back(Now(std::make_shared<GraphTimeline>(count)));
+    const std::shared_ptr<GraphLifetime> unowned(std::shared_ptr<void>(), graphs_);
+    disposal.after.push_back(Now(std::make_shared<GraphTimeline>(unowned)));
   }
   return allocator_.Free(block.range.begin, disposal);
 }

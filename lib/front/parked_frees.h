@@ -11,6 +11,7 @@
 #include "lib/base/mutex.h"
 #include "lib/base/relaxed.h"
 #include "lib/strategy/allocator.h"
+#include "lib/streams/capture_group.h"
 
 namespace usmm::internal {
 
@@ -33,7 +34,7 @@ class ParkedFrees {
   Allocator& allocator_;
   Mutex mutex_;
   Relaxed<bool> any_ = false;
-  const GraphTimeline::Count* graphs_ = nullptr;  // What the blocks also wait for, if anything.
+  GraphLifetime* graphs_ = nullptr;  // What the blocks also wait for, if anything.
 };
 
 }  // namespace usmm::internal

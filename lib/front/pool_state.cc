@@ -80,7 +80,7 @@ Result<void*> PoolState::Allocate(std::size_t bytes, std::size_t alignment,
   LeakList::Entry leak = leaks_ ? leaks_->Prepare(bytes, CurrentTag()) : LeakList::Entry();
   Result<void*> block = AllocateUnobserved(bytes, alignment, stream, serial);
   if (leaks_ && block) leaks_->Add(std::move(leak), *block);
-  if (IsSet(Detour::kTracing)) {
+  if (IsSet(ProcessFlag::kTracing)) {
     const TracedRequest request = ForTrace(bytes, alignment, serial);
     block ? RecordAllocation(request, *block) : RecordRefusal(request, block.error());
   }
@@ -122,7 +122,7 @@ Result<void*> PoolState::AllocateUnobserved(std::size_t bytes, std::size_t align
 }
 
 Error PoolState::Refuse(Error error, std::size_t alignment, const StreamRef* stream) const {
-  if (IsSet(Detour::kTracing)) {
+  if (IsSet(ProcessFlag::kTracing)) {
     const std::uint64_t serial = stream != nullptr ? Access::Unwrap(*stream).serial : 0;
     RecordRefusal(ForTrace(error.requested_bytes, alignment, serial), error);
   }
@@ -153,7 +153,7 @@ Result<void> PoolState::Free(const Block& block, FreeForm form, const StreamRef*
     return ForTrace(block.range.size(), 0, StreamSerial(resolved ? &*resolved : nullptr));
   };
   LeakList::Entry leak = leaks_ ? leaks_->Remove(base) : LeakList::Entry();
-  if (IsSet(Detour::kTracing)) RecordFree(traced(), base);
+  if (IsSet(ProcessFlag::kTracing)) RecordFree(traced(), base);
 
   bool disposed = false;
   IfHeapAllows([&] {
@@ -169,7 +169,7 @@ Result<void> PoolState::Free(const Block& block, FreeForm form, const StreamRef*
   if (!freed && freed.code() != ErrorCode::kCorruption) {
     if (freed.code() == ErrorCode::kAlreadyFreed) return freed;
     if (leaks_) leaks_->Add(std::move(leak), base);
-    if (IsSet(Detour::kTracing)) RecordAllocation(traced(), base);
+    if (IsSet(ProcessFlag::kTracing)) RecordAllocation(traced(), base);
     return freed;
   }
   const bool batch_finished = disposed && JoinsABatch(form, disposal) &&

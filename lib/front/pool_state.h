@@ -10,7 +10,7 @@
 #include <string>
 
 #include "lib/arena/arena.h"
-#include "lib/base/detours.h"
+#include "lib/base/process_flags.h"
 #include "lib/diagnostics/leak_list.h"
 #include "lib/front/device_state.h"
 #include "lib/front/disposal.h"
@@ -37,7 +37,7 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   bool IsQuick(std::size_t bytes, std::size_t alignment, const StreamState* stream) const {
     return bytes - 1 < quick_max_bytes_ &&
            (alignment == 0 || (alignment <= default_alignment_ && IsPowerOfTwoOrZero(alignment))) &&
-           !AnyDetour() && (stream == nullptr || !stream->MayBeDiverted()) &&
+           !AnyProcessFlag() && (stream == nullptr || !stream->MayBeDiverted()) &&
            ((stream != nullptr && stream->watched == &backend_) || !backend_.WasReset());
   }
   // For such a request: a hit in an arena, or else 0.

@@ -100,7 +100,7 @@ void PoolState::DropEverything() {
 }
 
 void PoolState::Close() {
-  if (leaks_ && !IsSet(Detour::kForked)) leaks_->Report();
+  if (leaks_ && !IsSet(ProcessFlag::kForked)) leaks_->Report();
   SetHandler(nullptr);
   if (IsGone()) return;
   closed_ = true;

@@ -10,8 +10,8 @@
 #include <utility>
 
 #include "lib/base/at_load.h"
-#include "lib/base/detours.h"
 #include "lib/base/host_heap.h"
+#include "lib/base/process_flags.h"
 #include "lib/front/fill.h"
 #include "lib/front/imports.h"
 #include "lib/front/pool_state.h"
@@ -29,7 +29,7 @@ Process::Process() {
 
 void Process::AfterForkInChild() {
   ++g_forks;
-  if (!drivers_.empty()) Set(Detour::kForked);
+  if (!drivers_.empty()) Set(ProcessFlag::kForked);
   for (const std::shared_ptr<PoolState>& pool : pools_) pool->AfterForkInChild();
 }
 
@@ -38,7 +38,7 @@ void Process::WatchDriver(const void* driver) {
   if (std::find(drivers_.begin(), drivers_.end(), driver) != drivers_.end()) return;
   drivers_.push_back(driver);
   lock.unlock();
-  (void)std::atexit([] { Set(Detour::kExiting); });
+  (void)std::atexit([] { Set(ProcessFlag::kExiting); });
 }
 
 void Process::Abandon(std::shared_ptr<void> object) {

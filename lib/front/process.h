@@ -35,6 +35,8 @@ class Process {
   void Add(std::shared_ptr<PoolState> pool);
   // The caller holds a reference.
   void Remove(const PoolState& pool);
+  // Those that are open to `caller`, as in DeviceStreams::IsOpenTo.
+  std::vector<std::shared_ptr<PoolState>> Pools(const DeviceStreams* caller);
   std::vector<std::shared_ptr<PoolState>> PoolsOn(const DeviceStreams& device);
 
   // Applies release thresholds, gives back the memory of closed pools, and closes imports. `caller`
@@ -56,9 +58,6 @@ class Process {
 
   // Runs while the forking thread holds mutex_.
   void AfterForkInChild();
-
-  // Those that are open to `caller`, as in DeviceStreams::IsOpenTo.
-  std::vector<std::shared_ptr<PoolState>> Pools(const DeviceStreams* caller);
 
   WeakList<OpenDevice> open_devices_;
   Mutex mutex_;

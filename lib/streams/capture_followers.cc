@@ -1,7 +1,7 @@
 #include "lib/streams/capture_followers.h"
 
-#include "lib/base/detours.h"
 #include "lib/base/host_heap.h"
+#include "lib/base/process_flags.h"
 #include "lib/base/try.h"
 #include "lib/streams/fences.h"
 

@@ -5,7 +5,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "lib/base/at_load.h"
-#include "lib/base/detours.h"
+#include "lib/base/process_flags.h"
 #include "lib/base/range.h"
 #include "lib/base/try.h"
 
@@ -133,6 +133,18 @@ std::vector<DeviceStreams::Shared> DeviceStreams::OpenStreams() {
 
 Result<ResolvedStream> DeviceStreams::Resolve(StreamState& stream, NativeStream handle,
                                               bool is_borrowed) {
+  std::optional<std::uint64_t> capture;
+  Result<ResolvedStream> resolved = ResolveReal(stream, handle, is_borrowed, capture);
+  if (resolved && capture) {
+    USMM_ASSIGN(resolved->keep_alive, FindCaptureStream(*capture, *resolved));
+    resolved->state = resolved->keep_alive.get();
+  }
+  return resolved;
+}
+
+Result<ResolvedStream> DeviceStreams::ResolveReal(StreamState& stream, NativeStream handle,
+                                                  bool is_borrowed,
+                                                  std::optional<std::uint64_t>& capture) {
   USMM_TRY(CheckDriver());
   ResolvedStream resolved = {&stream, handle, false, nullptr};
   const bool diverted_default = &stream == default_.get() && stream.MayBeDiverted();
@@ -157,12 +169,8 @@ Result<ResolvedStream> DeviceStreams::Resolve(StreamState& stream, NativeStream 
   if (!(is_default || captures_->MayBeDiverted(handle)) || !captures_->MayBeCapturing(handle)) {
     return resolved;
   }
-  USMM_ASSIGN(const std::optional<std::uint64_t> id, captures_->CaptureId(handle));
-  resolved.off_limits = !id;
-  if (id) {
-    USMM_ASSIGN(resolved.keep_alive, FindCapture(*id, resolved));
-    resolved.state = resolved.keep_alive.get();
-  }
+  USMM_ASSIGN(capture, captures_->CaptureId(handle));
+  resolved.off_limits = !capture;
   return resolved;
 }
 
@@ -209,42 +217,11 @@ DeviceStreams::Shared DeviceStreams::AddBare(const BareKey& key, Type type,
   return bare_.try_emplace(key, stream).first->second;
 }
 
-Result<DeviceStreams::Shared> DeviceStreams::FindCapture(std::uint64_t id,
-                                                         const ResolvedStream& real) {
-  std::unique_lock lock(mutex_);
-  if (!captures_by_id_.contains(id)) {
-    lock.unlock();
-    auto living = std::make_shared<GraphTimeline::Count>(1);
-    // Where the driver cannot tell when the graph dies, its memory stays with it for good.
-    const Result<void> watched = captures_->OnGraphReleased(real.handle, [living] { *living = 0; });
-    if (watched.code() != ErrorCode::kUnsupported) USMM_TRY(watched);
-    lock.lock();
-    Sweep();
-    captures_by_id_.try_emplace(id, Capture{std::move(living), {}});
-  }
-  // The graph lives while it is being captured, so the entry stays.
-  Capture& capture = captures_by_id_.at(id);
-  if (real.state->is_bare() && !capture.followed) {
-    lock.unlock();
-    USMM_TRY(followers_.Follow(real.handle));
-    lock.lock();
-    capture.followed = true;
-  }
-  Shared& stream = capture.streams[real.state->serial];
-  if (stream == nullptr) {
-    stream = std::make_shared<StreamState>(Type::kCapture, *this,
-                                           std::make_shared<GraphTimeline>(capture.living));
-    if (capture.number == 0) capture.number = stream->serial;
-    stream->capture = capture.number;
-  }
-  return stream;
-}
-
 void DeviceStreams::Sweep() {
   constexpr std::size_t kFewest = 16;
   if (bare_.size() + captures_by_id_.size() < sweep_at_) return;
   std::erase_if(bare_, [](const auto& entry) { return entry.second.use_count() == 1; });
-  std::erase_if(captures_by_id_, [](const auto& entry) { return *entry.second.living == 0; });
+  std::erase_if(captures_by_id_, [](const auto& entry) { return !entry.second.graph->is_held(); });
   sweep_at_ = 2 * (bare_.size() + captures_by_id_.size()) + kFewest;
 }
 

@@ -6,17 +6,19 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <unordered_map>
 #include <vector>
 
 #include "absl/hash/hash.h"
-#include "lib/base/detours.h"
 #include "lib/base/mutex.h"
+#include "lib/base/process_flags.h"
 #include "lib/base/range.h"
 #include "lib/base/weak_list.h"
 #include "lib/streams/capture_followers.h"
+#include "lib/streams/capture_group.h"
 #include "lib/streams/stream_state.h"
 #include "lib/streams/stream_timeline.h"
 #include "usmm/stream.h"
@@ -58,6 +60,10 @@ class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
 
   // `handle` is the stream's own, or with `is_borrowed`, one from Device::Borrow.
   Result<ResolvedStream> Resolve(StreamState& stream, NativeStream handle, bool is_borrowed);
+
+  // Makes the capture that the stream is in a part of `group`, whose captures `members` follows.
+  Result<void> JoinCapture(StreamState& stream, NativeStream handle, bool is_borrowed,
+                           const std::shared_ptr<CaptureGroup>& group, CaptureFollowers& members);
 
   Point WholeDevice() const { return Now(whole_device_); }
   // Appends the points that cover all work queued so far, known to usmm or not. If the calling
@@ -108,10 +114,11 @@ class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
   using BareKey = std::tuple<KeyType, std::uint64_t, std::uint64_t>;  // With the subcontext last.
 
   struct Capture {
-    std::shared_ptr<GraphTimeline::Count> living;
+    std::shared_ptr<GraphLifetime> graph;               // Of this capture's own graph.
+    std::shared_ptr<CaptureGroup> group;                // Its own, until it joins a graph pool's.
     std::unordered_map<std::uint64_t, Shared> streams;  // By the serial of the real stream.
-    std::uint64_t number = 0;                           // For StreamState::capture.
     bool followed = false;
+    bool joined = false;
   };
 
   static WeakList<DeviceStreams>& All();
@@ -131,7 +138,12 @@ class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
   Result<Shared> FindBare(NativeStream handle);
   Shared FindBare(const BareKey& key);
   Shared AddBare(const BareKey& key, StreamState::Type type, std::unique_ptr<Fences> fences);
-  Result<Shared> FindCapture(std::uint64_t id, const ResolvedStream& real);
+  // As Resolve, but for a capturing stream it gives the real one, and sets `capture` to its ID.
+  Result<ResolvedStream> ResolveReal(StreamState& stream, NativeStream handle, bool is_borrowed,
+                                     std::optional<std::uint64_t>& capture);
+  // device_captures.cc has these two. The entry stays while the capture is in progress.
+  Result<Capture*> FindCapture(std::uint64_t id, const ResolvedStream& real);
+  Result<Shared> FindCaptureStream(std::uint64_t id, const ResolvedStream& real);
   // Forgets bare streams and captures that nothing depends on. Needs mutex_.
   void Sweep();
 

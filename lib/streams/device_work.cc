@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "lib/base/at_load.h"
-#include "lib/base/detours.h"
 #include "lib/base/host_heap.h"
 #include "lib/base/per_thread.h"
+#include "lib/base/process_flags.h"
 #include "lib/base/try.h"
 #include "lib/streams/device_streams.h"
 

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
-#include "lib/base/detours.h"
 #include "lib/base/host_heap.h"
+#include "lib/base/process_flags.h"
 #include "lib/base/range.h"
 #include "lib/base/try.h"
 

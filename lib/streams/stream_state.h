@@ -73,7 +73,7 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   // For a green context's default stream, which a call from elsewhere can neither name nor fence:
   // the device's timeline. Else null.
   std::shared_ptr<Timeline> stand_in;
-  // For kCapture, a number that all streams of the capture share. Else 0.
+  // For kCapture, a number that all streams of the capture, or of its graph pool, share. Else 0.
   std::uint64_t capture = 0;
 
   Relaxed<bool> used = false;  // Some memory may depend on the timeline.

@@ -1,8 +1,8 @@
 #include "lib/streams/stream_timeline.h"
 
 #include "absl/cleanup/cleanup.h"
-#include "lib/base/detours.h"
 #include "lib/base/host_heap.h"
+#include "lib/base/process_flags.h"
 #include "lib/base/try.h"
 #include "lib/streams/thread_fences.h"
 
@@ -29,7 +29,7 @@ FencedTimeline::~FencedTimeline() {
 Result<void> FencedTimeline::Poll(Tick tick) {
   if (IsGone(*backend_)) {
     // The parent's work does not touch a child's copy of the memory.
-    if (IsSet(Detour::kForked)) MarkPassed(kForever);
+    if (IsSet(ProcessFlag::kForked)) MarkPassed(kForever);
     return {};
   }
   const Lock lock(mutex_);
@@ -206,7 +206,7 @@ Result<void> DeviceTimeline::Record(Tick tick) {
 }
 
 bool DeviceTimeline::CanPass(Tick tick) {
-  if (IsGone(*backend_)) return IsSet(Detour::kForked);
+  if (IsGone(*backend_)) return IsSet(ProcessFlag::kForked);
   if (!Timeline::CanPass(tick)) return false;
   if (const Lock lock(mutex_); IsCovered(tick)) return true;
   const Result<bool> capturing = any_capturing_();

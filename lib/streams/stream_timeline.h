@@ -137,23 +137,6 @@ class DeviceTimeline final : public FencedTimeline {
   const std::function<Result<bool>()> any_capturing_;
 };
 
-// One stream of a capture. Its single tick passes once the count of living graphs is 0.
-class GraphTimeline final : public Timeline {
- public:
-  using Count = std::atomic<int>;
-
-  explicit GraphTimeline(std::shared_ptr<const Count> living)
-      : Timeline(Source::kGraph, 1), living_(std::move(living)) {}
-
-  Result<void> Poll(Tick) override {
-    if (*living_ == 0) MarkPassed(kForever);
-    return {};
-  }
-
- private:
-  const std::shared_ptr<const Count> living_;
-};
-
 }  // namespace usmm::internal
 
 #endif  // USMM_LIB_STREAMS_STREAM_TIMELINE_H_

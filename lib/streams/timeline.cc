@@ -92,6 +92,18 @@ bool AllCanPass(const Points& points) {
   });
 }
 
+bool AllPrecede(const Points& points, const Timeline& later) {
+  return std::all_of(points.begin(), points.end(), [&](const Point& point) {
+    return point.passed() || point.timeline->Precedes(point.tick, later);
+  });
+}
+
+bool AnyGraphHolds(const Points& points) {
+  return std::any_of(points.begin(), points.end(), [](const Point& point) {
+    return point.timeline->source() == Timeline::Source::kGraph && !point.passed();
+  });
+}
+
 void Poll(const Points& points) { (void)PollEach(points, /*request_fences=*/false); }
 
 void RequestFencesAndPoll(const Points& points) { (void)PollEach(points, /*request_fences=*/true); }
@@ -102,12 +114,12 @@ Result<bool> AwaitAll(const Points& points, Clock::time_point deadline) {
 
 Result<bool> AwaitAny(const Points& points, Clock::time_point deadline) {
   if (points.empty()) return false;
-  // Lost work is as hopeless as a graph.
-  const bool only_graphs = std::all_of(points.begin(), points.end(), [](const Point& point) {
+  // Neither a graph's memory nor that of lost work comes back by waiting.
+  const bool hopeless = std::all_of(points.begin(), points.end(), [](const Point& point) {
     return point.timeline->source() == Timeline::Source::kGraph || point.timeline->IsLost();
   });
   return PollUntil(AnyPassed, points,
-                   only_graphs ? std::min(deadline, Clock::now() + kGraphPatience) : deadline);
+                   hopeless ? std::min(deadline, Clock::now() + kGraphPatience) : deadline);
 }
 
 }  // namespace usmm::internal

@@ -42,6 +42,8 @@ class Timeline : public Interface {
   };
 
   Source source() const { return source_; }
+  // Never repeats. Ordering by it, and not by address, keeps runs repeatable.
+  std::uint64_t serial() const { return serial_; }
   Tick now() const { return now_.load(); }
   // As far as is known, with no driver call.
   bool Passed(Tick tick) const { return tick <= passed_.load(std::memory_order_acquire); }
@@ -62,6 +64,9 @@ class Timeline : public Interface {
   // unfinished fence is no sign that the device is busy.
   virtual Clock::time_point fence_due() const { return {}; }
 
+  // Whether work that is queued on `later` from now on never overlaps that of `tick`, though the
+  // tick may not have passed.
+  virtual bool Precedes(Tick /*tick*/, const Timeline& later) const { return &later == this; }
   // Makes later work on `stream` wait for `tick`, if that can be done.
   virtual bool OrderBefore(Tick /*tick*/, Backend& /*backend*/, NativeStream /*stream*/) {
     return false;
@@ -74,12 +79,15 @@ class Timeline : public Interface {
 
   // Ends the present tick. Whoever took a point at it did so before anything that follows this.
   Tick Advance() { return now_.fetch_add(1); }
+  void AdvanceTo(Tick tick) { now_ = tick; }
   void MarkPassed(Tick tick);
 
  private:
   std::atomic<Tick> now_;
   std::atomic<Tick> passed_ = 0;
   const Source source_;
+  static inline constinit std::atomic<std::uint64_t> serials_ = 0;
+  const std::uint64_t serial_ = ++serials_;
 };
 
 inline bool Point::passed() const { return timeline->Passed(tick); }
@@ -88,6 +96,9 @@ inline Point Now(const std::shared_ptr<Timeline>& timeline) { return {timeline, 
 
 bool AllPassed(const Points& points);
 bool AllCanPass(const Points& points);
+// Whether work queued on `later` from now on may use memory that waits for the points.
+bool AllPrecede(const Points& points, const Timeline& later);
+bool AnyGraphHolds(const Points& points);
 
 // These two ask each timeline once. A failure leaves its points as they are, and is for whoever
 // waits for them to report.

@@ -10,8 +10,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "lib/base/detours.h"
 #include "lib/base/host_heap.h"
+#include "lib/base/process_flags.h"
 #include "lib/base/try.h"
 #include "lib/trace/recording.h"
 #include "usmm/trace.h"
@@ -31,7 +31,7 @@ constinit bool g_setting_used = false;
 constinit bool g_forked = false;
 
 std::unique_ptr<Recording> Detach() {
-  Clear(Detour::kTracing);
+  Clear(ProcessFlag::kTracing);
   return std::unique_ptr<Recording>(std::exchange(g_recording, nullptr));
 }
 
@@ -54,7 +54,7 @@ std::unique_ptr<Recording> Detach() {
 Result<void> StartLocked(const std::string& path) {
   USMM_ASSIGN(std::unique_ptr<Recording> recording, Recording::Start(path));
   g_recording = recording.release();
-  Set(Detour::kTracing);
+  Set(ProcessFlag::kTracing);
   return {};
 }
 
@@ -71,7 +71,7 @@ void Record(Add add) noexcept {
   const std::lock_guard lock(g_mutex);
   if (!g_recording || g_recording->failed()) return;
   if (!IfHeapAllows([&] { add(*g_recording); })) g_recording->FailForLackOfHeap();
-  if (g_recording->failed()) Clear(Detour::kTracing);
+  if (g_recording->failed()) Clear(ProcessFlag::kTracing);
 }
 
 }  // namespace

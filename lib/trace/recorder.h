@@ -1,5 +1,5 @@
 // What the front end tells the trace recorder. It calls the Record functions only while
-// Detour::kTracing is set, from any thread, with no lock held.
+// ProcessFlag::kTracing is set, from any thread, with no lock held.
 #ifndef USMM_LIB_TRACE_RECORDER_H_
 #define USMM_LIB_TRACE_RECORDER_H_
 
