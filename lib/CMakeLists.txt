@@ -3,14 +3,21 @@
 add_library(usmm_objects OBJECT
   adapters/adapter.cc
   arena/arena.cc
+  arena/grow.cc
   arena/lane.cc
+  arena/lane_store.cc
   arena/lane_table.cc
   arena/live_ledger.cc
   arena/owner_map.cc
+  arena/reclaim.cc
   arena/refill.cc
+  backing/address_space.cc
+  backing/driver_memory.cc
   backing/heap.cc
+  backing/idle_memory.cc
+  backing/page_plan.cc
+  backing/page_table.cc
   backing/pages.cc
-  backing/plain_memory.cc
   backing/slabs.cc
   base/biased_lock.cc
   base/blocking_thread.cc
@@ -65,6 +72,7 @@ add_library(usmm_objects OBJECT
   streams/device_streams.cc
   streams/device_work.cc
   streams/fences.cc
+  streams/stream_key.cc
   streams/stream_state.cc
   streams/stream_timeline.cc
   streams/thread_fences.cc
@@ -73,7 +81,7 @@ target_include_directories(usmm_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${P
 target_compile_definitions(usmm_objects PRIVATE USMM_VERSION="${PROJECT_VERSION}")
 target_compile_options(usmm_objects PRIVATE -fno-semantic-interposition)
 # Packing the fast path's small stores into vectors defeats the forwarding of stores to loads.
-set_source_files_properties(front/memory.cc front/pool.cc arena/lane.cc
+set_source_files_properties(front/memory.cc arena/arena.cc arena/lane.cc
   PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
 target_link_libraries(usmm_objects PUBLIC
   absl::btree absl::cleanup absl::flat_hash_map absl::flat_hash_set

@@ -20,9 +20,15 @@ class GpuPageMapper final : public PageMapper {
  public:
   using Properties = typename Api::PageProperties;
 
+  struct Traits {
+    bool recommended = true;
+    bool can_map_twice = true;
+  };
+
   // Null if the driver lacks a function or refuses `properties`.
-  static Result<std::unique_ptr<PageMapper>> Create(Gpu<Api>& gpu, const Properties& properties,
-                                                    bool recommended) {
+  static Result<std::unique_ptr<PageMapper>> IfSupported(Gpu<Api>& gpu,
+                                                         const Properties& properties,
+                                                         Traits traits) {
     const Api& api = gpu.api;
     if (!api.page_granularity || !api.address_reserve || !api.address_free || !api.page_create ||
         !api.page_release || !api.page_map || !api.page_unmap || !api.page_set_access) {
@@ -34,15 +40,15 @@ class GpuPageMapper final : public PageMapper {
     if (status == Api::kInvalidValue || status == Api::kNotSupported) return nullptr;
     if (status != Api::kSuccess) return Failure(api, api.page_granularity.name, status);
     if (!std::has_single_bit(granularity)) return nullptr;
-    return std::make_unique<GpuPageMapper>(gpu, properties, granularity, recommended);
+    return std::make_unique<GpuPageMapper>(gpu, properties, granularity, traits);
   }
 
-  GpuPageMapper(Gpu<Api>& gpu, const Properties& properties, std::size_t granularity,
-                bool recommended)
-      : gpu_(gpu), properties_(properties), granularity_(granularity), recommended_(recommended) {}
+  GpuPageMapper(Gpu<Api>& gpu, const Properties& properties, std::size_t granularity, Traits traits)
+      : gpu_(gpu), properties_(properties), granularity_(granularity), traits_(traits) {}
 
   std::size_t granularity() const override { return granularity_; }
-  bool recommended() const override { return recommended_; }
+  bool recommended() const override { return traits_.recommended; }
+  bool can_map_twice() const override { return traits_.can_map_twice; }
 
   Result<void*> Reserve(std::size_t bytes, std::size_t alignment) override {
     USMM_ASSIGN(void* address, ReserveRange(bytes, alignment));
@@ -70,30 +76,34 @@ class GpuPageMapper final : public PageMapper {
     FreeRange(range);
   }
 
-  Result<Page> Map(void* address, std::size_t bytes) override {
+  Result<Page> Create(std::size_t bytes) override {
+    Handle handle{};
+    USMM_TRY(gpu_.Call(gpu_.api.page_create, &handle, bytes, &properties_, 0ull));
+    return std::bit_cast<Page>(handle);
+  }
+
+  void Release(Page page, std::size_t /*bytes*/) override {
+    gpu_.GiveBack(Resource::kPage, gpu_.api.page_release, std::bit_cast<Handle>(page));
+  }
+
+  Result<void> Map(void* address, std::size_t bytes, Page page) override {
     const Api& api = gpu_.api;
     const auto pointer = gpu_.ToPointer(address);
-    return gpu_.Inside([&]() -> Result<Page> {
-      Handle handle{};
-      USMM_TRY(Check(api, api.page_create, &handle, bytes, &properties_, 0ull));
-      absl::Cleanup release = [&] { (void)Invoke(api, api.page_release, handle); };
-      USMM_TRY(Check(api, api.page_map, pointer, bytes, std::size_t{0}, handle, 0ull));
+    return gpu_.Inside([&]() -> Result<void> {
+      USMM_TRY(Check(api, api.page_map, pointer, bytes, std::size_t{0}, std::bit_cast<Handle>(page),
+                     0ull));
       absl::Cleanup unmap = [&] { (void)Invoke(api, api.page_unmap, pointer, bytes); };
       const auto access = AccessFor<Api>(gpu_.ordinal, true);
       USMM_TRY(Check(api, api.page_set_access, pointer, bytes, &access, std::size_t{1}));
       std::move(unmap).Cancel();
-      std::move(release).Cancel();
-      return std::bit_cast<Page>(handle);
+      return {};
     });
   }
 
-  Result<void> Unmap(void* address, std::size_t bytes, Page page) override {
+  Result<void> Unmap(void* address, std::size_t bytes) override {
     const Api& api = gpu_.api;
-    USMM_TRY(ToResult(
-        api, gpu_.GiveBack(Resource::kPage, api.page_unmap, gpu_.ToPointer(address), bytes)));
-    // From here an error would tell the caller that the page is still there to use.
-    gpu_.GiveBack(Resource::kPage, api.page_release, std::bit_cast<Handle>(page));
-    return {};
+    return ToResult(api,
+                    gpu_.GiveBack(Resource::kPage, api.page_unmap, gpu_.ToPointer(address), bytes));
   }
 
   Result<void> SetPeerAccess(void* address, std::size_t bytes, Backend& peer,
@@ -128,7 +138,7 @@ class GpuPageMapper final : public PageMapper {
   Gpu<Api>& gpu_;
   const Properties properties_;
   const std::size_t granularity_;
-  const bool recommended_;
+  const Traits traits_;
 
   std::mutex mutex_;
   std::map<void*, Range> padded_;  // The driver's range around each address that had to be aligned.

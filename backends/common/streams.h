@@ -56,6 +56,18 @@ class GpuStreams : public Streams {
     return identity;
   }
 
+  std::optional<std::uint64_t> IdIfUndiverted(NativeStream stream) override {
+    const Api& api = gpu_.api;
+    if (!api.stream_id || RoleOf(stream) != StreamIdentity::Role::kOrdinary ||
+        captures_.MayBeDiverted(stream)) {
+      return std::nullopt;
+    }
+    unsigned long long id = 0;
+    const auto ask = [&] { return Ask(api, api.stream_id, gpu_.ToStream(stream), &id); };
+    if (!gpu_.AskOnStream(stream, ask)) return std::nullopt;
+    return id;
+  }
+
   Result<bool> Owns(NativeStream stream) override {
     if (RoleOf(stream) != StreamIdentity::Role::kOrdinary) return true;
     return gpu_.Inside([&] { return gpu_.context.Owns(gpu_.ToStream(stream)); });

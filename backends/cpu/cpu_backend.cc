@@ -101,14 +101,16 @@ class CpuPages final : public PageMapper {
     return system::Reserve(bytes, alignment);
   }
   void Unreserve(void* address, std::size_t bytes) override { system::Unmap(address, bytes); }
-  Result<Page> Map(void* address, std::size_t bytes) override {
-    USMM_TRY(system::Commit(address, bytes));
-    return Page{};
+  // Private memory has no life apart from its address, so mapping and unmapping do all the work.
+  Result<Page> Create(std::size_t) override { return Page{}; }
+  void Release(Page, std::size_t) override {}
+  Result<void> Map(void* address, std::size_t bytes, Page) override {
+    return system::Commit(address, bytes);
   }
   void ExpectDenseUse(void* address, std::size_t bytes) override {
     system::PreferHugePages(address, bytes);
   }
-  Result<void> Unmap(void* address, std::size_t bytes, Page) override {
+  Result<void> Unmap(void* address, std::size_t bytes) override {
     return system::Decommit(address, bytes);
   }
 };

@@ -82,6 +82,13 @@ Result<StreamIdentity> Scheduler::Identify(NativeStream stream) {
   return StreamIdentity{stream == nullptr ? Role::kDefault : Role::kOrdinary, queue->id};
 }
 
+std::optional<std::uint64_t> Scheduler::IdIfUndiverted(NativeStream stream) {
+  const Lock lock(mutex_);
+  const auto found = queues_.find(stream);
+  if (stream == nullptr || found == queues_.end()) return std::nullopt;
+  return found->second->id;
+}
+
 Result<void> Scheduler::Enqueue(NativeStream stream, std::function<void()> work) {
   const Lock lock(mutex_);
   USMM_ASSIGN(const auto queue, Find(stream));

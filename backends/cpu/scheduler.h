@@ -28,6 +28,7 @@ class Scheduler final : public Streams, public DeviceFences {
   Result<NativeStream> Create() override;
   void Destroy(NativeStream stream) override;
   Result<StreamIdentity> Identify(NativeStream stream) override;
+  std::optional<std::uint64_t> IdIfUndiverted(NativeStream stream) override;
   Result<bool> Owns(NativeStream /*stream*/) override { return true; }
 
   Result<void> Enqueue(NativeStream stream, std::function<void()> work) override;

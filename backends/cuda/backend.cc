@@ -42,7 +42,8 @@ Result<void> AddPageMapper([[maybe_unused]] GpuBackend<Api>& backend) {
 #endif
   // compute-sanitizer sees the blocks of plain allocations only.
   const bool recommended = backend.checker() == nullptr;
-  USMM_ASSIGN(auto pages, GpuPageMapper<Api>::Create(gpu, properties, recommended));
+  USMM_ASSIGN(auto pages,
+              GpuPageMapper<Api>::IfSupported(gpu, properties, {.recommended = recommended}));
   backend.set_page_mapper(std::move(pages));
 #endif
   return {};

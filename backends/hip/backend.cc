@@ -33,7 +33,8 @@ template <typename Layout>
 Result<std::unique_ptr<PageMapper>> CreatePageMapperWith(Gpu<Api>& gpu) {
   const auto properties = std::bit_cast<hipMemAllocationProp>(Layout{.ordinal = gpu.ordinal});
   // This backend has never run on an AMD card, so there it defaults to the plainest calls.
-  return GpuPageMapper<Api>::Create(gpu, properties, /*recommended=*/kOnNvidia);
+  return GpuPageMapper<Api>::IfSupported(gpu, properties,
+                                         {.recommended = kOnNvidia, .can_map_twice = kOnNvidia});
 }
 
 Result<std::unique_ptr<PageMapper>> CreatePageMapper(Gpu<Api>& gpu) {

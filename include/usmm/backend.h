@@ -62,8 +62,7 @@ class USMM_API Streams : public Interface {
   virtual Result<NativeStream> Create() = 0;
   // Returns at once. Queued work still runs, and fences already recorded still finish.
   virtual void Destroy(NativeStream stream) = 0;
-  // Called on every request that passes a bare handle, just after Backend::WasReset, so it has to
-  // be quick.
+  // Called just after Backend::WasReset.
   virtual Result<StreamIdentity> Identify(NativeStream stream) = 0;
   // False if the stream is known to belong to another device.
   virtual Result<bool> Owns(NativeStream stream) = 0;
@@ -87,6 +86,11 @@ class USMM_API Streams : public Interface {
 
   // A handle that means the default stream of the device's own context, whichever is current.
   virtual NativeStream own_default() const { return nullptr; }
+  // The one question that a hit on a bare handle asks: the stream's ID, if it is an ordinary stream
+  // for which Captures::MayBeDiverted is false. Without one, the request takes the general path.
+  virtual std::optional<std::uint64_t> IdIfUndiverted(NativeStream /*stream*/) {
+    return std::nullopt;
+  }
 };
 
 // Fences over all of a device's streams. Without them, usmm has a thread of its own call
@@ -140,10 +144,10 @@ class USMM_API Transfers : public Interface {
   }
 };
 
-// Reserves addresses and puts memory behind them.
+// Physical pages, and the addresses at which they are mapped.
 class USMM_API PageMapper : public Interface {
  public:
-  using Page = std::uintptr_t;  // The backend's own token for one mapping.
+  using Page = std::uintptr_t;  // The backend's own token for one physical page.
 
   // A power of two. Every address and size below is a multiple of it.
   virtual std::size_t granularity() const = 0;
@@ -151,15 +155,22 @@ class USMM_API PageMapper : public Interface {
   virtual bool recommended() const { return true; }
   // Whether a mapped page gets its memory piece by piece, as it is first touched.
   virtual bool faults_on_touch() const { return false; }
+  // Whether a page can be mapped at several addresses at once, with work on each seeing the earlier
+  // work on the others. If not, usmm maps each page only once in its life.
+  virtual bool can_map_twice() const { return false; }
+
+  virtual Result<Page> Create(std::size_t bytes) = 0;
+  // The page is mapped nowhere.
+  virtual void Release(Page page, std::size_t bytes) = 0;
 
   virtual Result<void*> Reserve(std::size_t bytes, std::size_t alignment) = 0;
   virtual void Unreserve(void* address, std::size_t bytes) = 0;
-  // Creates one page of `bytes`, maps it, and lets this device read and write it.
-  virtual Result<Page> Map(void* address, std::size_t bytes) = 0;
+  // Maps one whole page, and lets this device read and write it there.
+  virtual Result<void> Map(void* address, std::size_t bytes, Page page) = 0;
+  // Undoes one Map. No work uses that address any more.
+  virtual Result<void> Unmap(void* address, std::size_t bytes) = 0;
   // Tells that mapped addresses will hold small blocks, and so be touched all over.
   virtual void ExpectDenseUse(void* /*address*/, std::size_t /*bytes*/) {}
-  // Unmaps one whole page and gives its memory back. It need not wait for running work.
-  virtual Result<void> Unmap(void* address, std::size_t bytes, Page page) = 0;
   // Grants or revokes another device's access to one whole page.
   virtual Result<void> SetPeerAccess(void* /*address*/, std::size_t /*bytes*/, Backend& /*peer*/,
                                      bool /*allowed*/) {

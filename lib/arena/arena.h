@@ -1,17 +1,20 @@
 // The arena strategy: one heap, and a lane for each stream that borrows from it.
 //
-// A hit stays inside the lane. A miss goes to refill.cc, and takes the steps that do not block, in
-// order: the lane's own pending frees, the heap's idle memory, other lanes' surplus, growth, and at
-// last every lane's free memory with idle pages moved to where the request needs them.
+// A hit stays inside the lane. A miss takes these steps, none of which waits for work:
+//   refill.cc   the lane's own pending frees, and the heap's idle memory
+//   reclaim.cc  if the waste rule allows no growth, the memory of other lanes
+//   grow.cc     growth, with page moves or freed slabs to pay for what the rule does not allow
 //
-// Lock order: supply mutex, heap mutex, lane table's mutex, one lane's lock, ledger's mutex.
-// Timelines are polled under the heap mutex or under none. Memory comes from the driver and goes
-// back under the supply mutex alone, so a thread that is stuck there holds up no miss that the
-// pool's own memory can serve.
+// Lock order: the heap's supply mutex, the arena's mutex, the mutex of the idle memory or of the
+// lane table, one lane's lock, and the leaves in Lane::Commons. Timelines are polled under the
+// first two or under none.
 #ifndef USMM_LIB_ARENA_ARENA_H_
 #define USMM_LIB_ARENA_ARENA_H_
 
+#include <array>
+#include <atomic>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -29,24 +32,28 @@ class Arena final : public Allocator {
   struct Options {
     Heap::Options heap;
     std::size_t limit = 0;  // On reserved bytes.
+    std::size_t release_threshold = kUnlimited;
     Rounding rounding;
     MemoryChecker* checker = nullptr;
-    bool quick = true;  // Whether frees may take the fast path, unseen by the front end.
+    bool allows_hits = true;
+    // Whether the driver could free a slab now with no wait for work. It takes microseconds.
+    std::function<bool()> device_is_idle;
   };
 
   Arena(Backend& backend, const Options& options);
 
-  // The fast path, for the default alignment and a stream that is not capturing. 0 on a miss.
-  Address TryAllocate(const StreamState* stream, std::size_t bytes) {
-    Lane* lane = lanes_.Hint(stream);
-    return lane != nullptr ? lane->TryAllocate(this, stream, bytes) : 0;
+  // These three look in every arena of the process. The first two are the hits of a free, on a
+  // Stream and on a bare handle that are not capturing. If they return false, they did nothing.
+  static bool TryFree(const StreamState& stream, Address block) {
+    Lane* lane = FreeHint(stream.key).load(std::memory_order_acquire);
+    return (lane != nullptr && lane->TryFreeBiased(stream.key, block)) ||
+           TryFreeByAddress(stream, block);
   }
-
-  // Looks in every arena of the process.
+  static bool TryFreeBare(StreamKey stream, NativeStream handle, Address block);
   static Block Locate(Address address);
 
+  void* TryAllocate(StreamKey key, StreamState* stream, std::size_t bytes) override;
   Result<void*> Allocate(const Request& request) override;
-  Result<void*> AllocateQuickly(StreamState* stream, std::size_t bytes) override;
   void* AllocateWithoutGrowing(const Request& request) override;
   void* AllocateBehindPending(const Request& request) override;
   Result<void> Free(Address block, Disposal& disposal) override;
@@ -58,11 +65,13 @@ class Arena final : public Allocator {
   void CollectPlainFrees() override;
   Result<void> Reserve(std::size_t bytes, WaitBudget& budget) override;
   Result<std::size_t> Trim(std::size_t bytes_to_keep, bool may_wait) override;
+  std::size_t trim_wanted() const override { return trim_wanted_; }
   ReleaseNeeds release_needs() override;
   void Close() override;
   void Abandon() override;
 
   bool SetLimit(std::size_t bytes) override;
+  Result<void> SetReleaseThreshold(std::size_t bytes) override;
   Result<void> SetPeerAccess(const std::shared_ptr<Backend>& peer, bool allowed) override;
 
   PoolStats Stats() override;
@@ -70,49 +79,86 @@ class Arena final : public Allocator {
   std::size_t LargestFree() override;
   Result<void> ResetPeaks() override;
   bool IsEmpty() override { return heap_.reserved_bytes() == 0; }
-  Address PlainAllocationOf(Address block) override;
+  Address DriverAllocationOf(Address block) override { return heap_.SlabAround(block).begin; }
 
  private:
-  using Row = LaneTable::Row;
+  // Where the stream last freed a block of its own. Trying that lane spares the address's look-up.
+  static std::atomic<Lane*>& FreeHint(StreamKey stream) {
+    static constinit std::array<std::atomic<Lane*>, 4096> hints = {};
+    return hints[stream % hints.size()];
+  }
+  static bool TryFreeByAddress(const StreamState& stream, Address block);
 
-  Result<Address> Place(const Request& request);
-  // These two return 0 if nothing fits.
-  Address PlaceInLane(const Request& request);
-  Result<Address> PlaceWithoutGrowing(const Request& request);
+  // Whether there is a block, or an error that more memory would not cure.
+  static bool IsSettled(const Result<Address>& block) {
+    return block ? *block != 0 : block.code() != ErrorCode::kOutOfMemory;
+  }
+  Need NeedOf(const Request& request) const {
+    return {rounding_.Footprint(request.bytes), request.alignment, rounding_.ZoneOf(request.bytes)};
+  }
   void Disown(Range memory);
   void* Announce(Address block, const Request& request);
 
-  // All of these need heap_mutex_. Those that return an address return 0 if nothing fits.
-  Result<Address> Refill(Row& row, const Request& request);
-  // Needs supply_mutex_ too, as does all that grows the heap, shrinks it or retires lanes.
-  Result<Address> RefillOrGrow(Row& row, const Request& request);
-  Result<Address> Borrow(Lane& lane, const Request& request);
-  Result<Address> BorrowSurplus(Lane& lane, const Request& request);
-  Result<Address> GrowAndBorrow(Lane& lane, const Request& request, bool tight);
-  void ShedWaste(std::size_t growth);
-  Result<Address> MovePagesAndBorrow(Lane& lane, const Request& request);
-  Need NeedOf(Lane& lane, const Request& request) const;
+  // From here on, an address of 0 means that nothing fits.
 
-  // As Lane::Recall. Says whether there was anything.
-  bool Recall(Row& row, std::size_t bytes = 0);
-  void RecallAll();
-  void CollectRecalled();
-  template <typename Predicate>
-  void GiveRecalledTo(Lane& lane, const Predicate& is_safe);
-  void RetireSpentLanes();
+  // refill.cc
+  Result<Address> Place(const Request& request);
+  Address PlaceInLane(const Request& request);
+  Result<Address> Refill(const Request& request);
+  Result<Address> Borrow(Lane& lane, const Request& request, bool from_any_zone)
+      USMM_REQUIRES(mutex_);
+  // Hands the lane the recalled memory that its own stream may use at once.
+  void GiveBack(Lane& lane) USMM_REQUIRES(mutex_);
+  void GiveRecalled(Lane& lane, absl::FunctionRef<bool(const Points&)> is_safe, Tick tick)
+      USMM_REQUIRES(mutex_);
+  Result<void> AddToLane(Lane& lane, Range range, Tick tick);
 
-  LaneTable lanes_;
+  // reclaim.cc
+  Result<Address> Reclaim(const Request& request);
+  void TakeSurplus(Lane& donor) USMM_REQUIRES(mutex_);
+  void Recall(Lane& lane, Zone zone, std::size_t at_least) USMM_REQUIRES(mutex_);
+  void RecallAllOf(Lane& lane) USMM_REQUIRES(mutex_);
+  void RecallAll(const Lane* except) USMM_REQUIRES(mutex_);
+  void CollectRecalled() USMM_REQUIRES(mutex_);
+  // Waits for fences that may only be new, and not for work.
+  void LetFencesFinish(Points points) const;
+  Address PlaceAsGuest(Lane& lane, const Request& request) USMM_REQUIRES(mutex_);
+  Address PlaceInAnyHole(Lane& lane, const Request& request) USMM_REQUIRES(mutex_);
+  void RetireSpentLanes() USMM_REQUIRES(heap_.supply_mutex, mutex_);
+
+  // grow.cc
+  Result<Address> Replenish(const Request& request) USMM_REQUIRES(heap_.supply_mutex);
+  std::size_t Headroom(const Request& request) USMM_REQUIRES(heap_.supply_mutex);
+  std::size_t Tolerated() const USMM_REQUIRES(heap_.supply_mutex);
+  Result<Address> PayWithSlabs(Lane& lane, const Request& request, Allowance& allowance)
+      USMM_REQUIRES(heap_.supply_mutex);
+  Result<Address> GrowAndPlace(Lane& lane, const Request& request, Zone zone, Allowance allowance)
+      USMM_REQUIRES(heap_.supply_mutex);
+  Result<void> GrowOnce(Lane& lane, const Need& need, const Allowance& allowance)
+      USMM_REQUIRES(heap_.supply_mutex);
+  Result<Address> PlaceWhenFull(Lane& lane, const Request& request, const Error& failure)
+      USMM_REQUIRES(heap_.supply_mutex);
+
   Backend& backend_;
   Annotations annotations_;
-  const Rounding rounding_;
-
-  Mutex supply_mutex_;
-  Mutex heap_mutex_;
   Heap heap_;
-  std::size_t limit_;
-  Deferred<Range> recalled_;    // Out of their lanes, and not yet idle.
-  std::size_t next_donor_ = 0;  // Where the search for a surplus goes on.
-  std::size_t retire_at_ = 0;   // The number of lanes at which spent ones are next looked for.
+  const Rounding rounding_;
+  const std::function<bool()> device_is_idle_;
+  LaneTable lanes_;
+
+  Mutex mutex_;
+  Deferred<Range> recalled_;  // Out of their lanes, and not yet idle. Only its counts need no lock.
+  Points busy_holes_ USMM_GUARDED_BY(mutex_);  // What the last request that ran out could wait for.
+  std::size_t next_host_ USMM_GUARDED_BY(mutex_) = 0;
+
+  std::size_t limit_ USMM_GUARDED_BY(heap_.supply_mutex);
+  std::size_t strain_ USMM_GUARDED_BY(heap_.supply_mutex) = 0;  // As in ToleratedBytes.
+  // The number of lanes at which spent ones are next looked for.
+  Relaxed<std::size_t> retire_at_;
+  // The peak of live bytes when a trim was last wanted.
+  std::size_t peak_at_last_trim_ USMM_GUARDED_BY(heap_.supply_mutex) = 0;
+  Relaxed<std::size_t> trim_wanted_ = kUnlimited;
+  Relaxed<std::size_t> initial_bytes_;
 };
 
 }  // namespace usmm::internal

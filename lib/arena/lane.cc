@@ -1,134 +1,103 @@
+// Whatever may hold the last reference to a timeline is declared before the guard: dropping one
+// calls the driver, and so has to wait until the lock is released.
+
 #include "lib/arena/lane.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
-#include "lib/base/at_load.h"
 #include "lib/base/host_heap.h"
-#include "lib/base/mutex.h"
 
 namespace usmm::internal {
 
-// Every lane that was ever made. A fork holds all their locks.
-class LaneStore {
- public:
-  static LaneStore& Get() {
-    static LaneStore& store = *new LaneStore;
-    return store;
-  }
-
-  Lane& Take() {
-    const Lock lock(mutex_);
-    if (spare_.empty()) {
-      ReserveFor(spare_, all_.size() + 1);  // So that Put cannot fail.
-      spare_.push_back(all_.emplace_back(std::make_unique<Lane>()).get());
-    }
-    Lane& lane = *spare_.back();
-    spare_.pop_back();
-    return lane;
-  }
-
-  void Put(Lane& lane) {
-    const Lock lock(mutex_);
-    spare_.push_back(&lane);
-  }
-
- private:
-  LaneStore() { AddForkHooks({LockAll, UnlockAll, UnlockAll}); }
-
-  static void LockAll() {
-    for (const std::unique_ptr<Lane>& lane : Get().all_) lane->lock_.lock();
-  }
-  static void UnlockAll() {
-    for (const std::unique_ptr<Lane>& lane : Get().all_) lane->lock_.unlock();
-  }
-
-  Mutex mutex_;
-  std::vector<std::unique_ptr<Lane>> all_;
-  std::vector<Lane*> spare_;
-};
-
-// Below, whatever may hold the last reference to a timeline is declared before the guard: dropping
-// one calls the driver, and so has to wait until the lock is released.
-
-Lane& Lane::Open(Options options) {
-  Lane& lane = LaneStore::Get().Take();
-  absl::Cleanup put_back = [&] { LaneStore::Get().Put(lane); };
-  const Guard guard(lane.lock_);
-  lane.blocks_.emplace(options.rounding);
-  std::move(put_back).Cancel();
-  lane.account_.Open(*options.ledger);
-  lane.arena_ = options.arena;
-  lane.stream_ = options.stream.get();
-  lane.quick_stream_ = options.quick && options.ordered ? options.stream.get() : nullptr;
-  lane.timeline_ = options.stream != nullptr ? options.stream->timeline.get() : nullptr;
-  lane.quick_ = options.quick;
-  lane.ordered_ = options.ordered;
-  lane.shared_stream_ = std::move(options.stream);
-  return lane;
-}
-
-void Lane::Recycle() {
-  {
-    std::shared_ptr<StreamState> stream;
-    const Guard guard(lock_);
-    stream = std::move(shared_stream_);
-    account_.Close();
-    blocks_.reset();
-    arena_ = nullptr;
-    stream_ = nullptr;
-    quick_stream_ = nullptr;
-    quick_ = false;
-    last_free_ = 0;
-    allocations_ = 0;
-    frees_ = 0;
-    frees_at_recall_ = 0;
-    held_bytes_ = 0;
-  }
-  LaneStore::Get().Put(*this);
-}
-
-void Lane::StopQuickFrees() {
+void Lane::StopHits() {
   const Guard guard(lock_);
-  quick_stream_ = nullptr;
-  quick_ = false;
+  in_order_key_ = kNoHits;
+  allows_hits_ = false;
 }
 
-bool Lane::TryFreeOn(const StreamState& stream, Address block) {
-  const Guard guard(lock_);
-  const bool own = stream_ == &stream;
-  if (!quick_ || !(ordered_ || own || stream_ == nullptr)) return false;
-  Blocks::Entry* entry = blocks_->FindPlain(block);
-  if (entry == nullptr) return false;
-  const bool waits = !(ordered_ && own);
-  if (waits && !IfHeapAllows([&] { inbox_.Add(stream.timeline, block, entry->bytes); })) {
-    return false;
-  }
-  if (ordered_) NoteStreamWork();
-  CountFree(entry->bytes);
-  waits ? blocks_->Withhold(*entry) : blocks_->ReleasePlain(*entry);
-  return true;
-}
-
-Address Lane::Allocate(const Allocator* arena, const StreamState* stream, std::size_t bytes) {
+Address Lane::AllocateUnbiased(const Allocator* arena, StreamKey stream, std::size_t bytes) {
   const Guard guard(lock_);
   const Address block = Serves(arena, stream) ? blocks_->Allocate(bytes) : 0;
   if (block != 0) CountAllocation(bytes);
   return block;
 }
 
-Address Lane::Allocate(const Allocator* arena, const Request& request, const Extent* loan) {
+bool Lane::TryFreeOn(const StreamState& stream, Address block) {
   const Guard guard(lock_);
-  if (!Serves(arena, request.stream_state())) return 0;
-  if (loan != nullptr) {
-    blocks_->PrepareForAdd();
-    AddExtent(*loan);
+  const bool own = key_ == stream.key;
+  if (!allows_hits_ || !(ordered_ || own || key_ == kNoStream)) return false;
+  Blocks::Entry* entry = blocks_->FindUnflagged(block);
+  if (entry == nullptr) return false;
+  const bool waits = !(ordered_ && own);
+  // A large block that has to wait is given its fence at once, on the general path.
+  if (waits && (entry->bytes > kLargestSmallBlock ||
+                !IfHeapAllows([&] { inbox_.Add(stream.timeline, block, entry->bytes); }))) {
+    return false;
   }
-  Address block = request.alignment <= blocks_->unit() ? blocks_->Allocate(request.bytes) : 0;
-  if (block == 0) block = blocks_->AllocateThoroughly(request.bytes, request.alignment);
+  if (ordered_) NoteUse(Blocks::ZoneOf(*entry), timeline_->now());
+  CountFree(entry->bytes);
+  waits ? blocks_->Withhold(*entry) : blocks_->ReleaseUnder4GiB(*entry);
+  return true;
+}
+
+bool Lane::TryFreeBare(StreamKey stream, Address block, std::shared_ptr<Timeline>& to_fence) {
+  // A block with a larger share of the lane is worth a fence before anyone has asked for it.
+  constexpr std::size_t kSharesInLane = 8;
+  const Guard guard(lock_);
+  Blocks::Entry* entry = FreesInOrderOn(stream) ? blocks_->FindUnflagged(block) : nullptr;
+  if (entry == nullptr) return false;
+  const auto& timeline = static_cast<const EagerTimeline&>(*timeline_);
+  if (timeline.wants_fences() || commons_->fence_bare_frees ||
+      (entry->bytes > kLargestSmallBlock && entry->bytes > held_bytes() / kSharesInLane)) {
+    to_fence = shared_stream_->timeline;
+  }
+  NoteUse(Blocks::ZoneOf(*entry), timeline.next_tick());
+  CountFree(entry->bytes);
+  blocks_->ReleaseUnder4GiB(*entry);
+  return true;
+}
+
+Address Lane::Allocate(const Allocator* arena, const Request& request, Zone zone,
+                       const Extent* loan) {
+  const Guard guard(lock_);
+  if (!Serves(arena, KeyOf(request.stream_state()))) return 0;
+  if (loan != nullptr) {
+    blocks_->PrepareForAdd(zone);
+    blocks_->Add(*loan, zone);
+    Recount();
+    OfferAsDonor();
+  }
+  const Rounding& rounding = blocks_->rounding();
+  const bool usual = request.alignment <= rounding.unit && zone == rounding.ZoneOf(request.bytes);
+  Address block = usual ? blocks_->Allocate(request.bytes) : 0;
+  if (block == 0) block = blocks_->AllocateThoroughly(request.bytes, request.alignment, zone);
   if (block != 0) CountAllocation(request.bytes);
   return block;
+}
+
+Address Lane::AllocateGuest(const Request& request, Points& busy) {
+  StreamState* stream = request.stream_state();
+  auto note = NewNode<std::unordered_map<Address, SharedNotes>>();
+  note.mapped() = Changed(nullptr, [&](Notes& notes) {
+    notes.guest_stream = stream != nullptr ? stream->shared_from_this() : nullptr;
+  });
+  const Guard guard(lock_);
+  notes_.reserve(notes_.size() + 1);
+  for (const Zone zone : kAllZones) {
+    if (ordered_ && !timeline_->Passed(last_use_[zone])) {
+      if (blocks_->LargestFree(zone) >= request.bytes) busy.push_back(PointsAt(last_use_[zone])[0]);
+      continue;
+    }
+    const Address block = blocks_->AllocateThoroughly(request.bytes, request.alignment, zone);
+    if (block == 0) continue;
+    note.key() = block;
+    notes_.insert(std::move(note));
+    blocks_->Find(block).key |= Blocks::kNoted;
+    CountAllocation(request.bytes);
+    return block;
+  }
+  return 0;
 }
 
 Blocks::Entry* Lane::FindStart(Address block, bool parked) {
@@ -139,35 +108,33 @@ Blocks::Entry* Lane::FindStart(Address block, bool parked) {
   return found ? &entry : nullptr;
 }
 
-bool Lane::Free(Address block, Points& after, bool parked) {
+std::size_t Lane::Free(Address block, Points& after, bool parked) {
   SharedNotes notes;
   const Guard guard(lock_);
   Blocks::Entry* entry = FindStart(block, parked);
-  if (entry == nullptr) return false;
+  if (entry == nullptr) return 0;
 
-  // An ordered lane waits for its own stream only when its memory is recalled.
-  const auto is_own = [&](const Point& point) {
-    return ordered_ && point.timeline.get() == timeline_;
+  // An ordered lane waits for its own stream only when its memory goes to someone else.
+  const auto is_own = [&, own = ordered_ ? timeline_ : nullptr](const Point& point) {
+    return point.timeline.get() == own;
   };
-  const bool waits = std::any_of(after.begin(), after.end(), [&](const Point& point) {
-    return !is_own(point) && !point.passed();
-  });
-  const std::size_t bytes = blocks_->SizeOf(*entry);
-  if (ordered_) NoteStreamWork();
-  if (waits) {
-    if (ordered_) after.erase(std::remove_if(after.begin(), after.end(), is_own), after.end());
-    inbox_.Add(after, block, bytes);
+  for (const Point& point : after) {
+    if (is_own(point)) NoteUse(Blocks::ZoneOf(*entry), point.tick);
   }
+  after.erase(std::remove_if(after.begin(), after.end(), is_own), after.end());
+  const bool waits = !AllPassed(after);
+  const std::size_t bytes = blocks_->SizeOf(*entry);
+  if (waits) inbox_.Add(after, block, bytes);
   if ((entry->key & Blocks::kNoted) != 0) notes = std::move(notes_.extract(block).mapped());
   entry->key &= ~(Blocks::kNoted | Blocks::kParked);
   if (parked) {
     parked_bytes_ -= bytes;
-    frees_at_recall_ = kChanged;
+    OfferAsDonor();
   } else {
     CountFree(bytes);
   }
   waits ? blocks_->Withhold(*entry) : blocks_->Release(*entry);
-  return true;
+  return bytes;
 }
 
 bool Lane::Annotate(Address block, NotesChange change) {
@@ -204,11 +171,13 @@ void Lane::List(Allocator::Listing which, std::vector<Block>& blocks) {
 
 Block Lane::Describe(const Blocks::Entry& entry) const {
   const Address begin = entry.address();
+  SharedNotes notes = (entry.key & Blocks::kNoted) != 0 ? notes_.at(begin) : nullptr;
+  const bool guest = notes != nullptr && notes->guest_stream;
   return {Block::State::kLive,
           {begin, begin + blocks_->SizeOf(entry)},
-          arena_.get()->pool(),
-          shared_stream_,
-          (entry.key & Blocks::kNoted) != 0 ? notes_.at(begin) : nullptr};
+          arena_.get()->owner(),
+          guest ? *notes->guest_stream : shared_stream_,
+          std::move(notes)};
 }
 
 Block Lane::Locate(Address address) {
@@ -217,14 +186,17 @@ Block Lane::Locate(Address address) {
   return entry != nullptr ? Describe(*entry) : Block{Block::State::kFreed};
 }
 
-template <typename Predicate>
-bool Lane::ReleasePending(const Predicate& is_safe) {
+bool Lane::AcceptPending(absl::FunctionRef<bool(const Points&)> is_safe, Tick tick) {
   Deferred<Address>::Batches batches;
   const Guard guard(lock_);
   batches = inbox_.Take(is_safe);
-  for (const auto& batch : batches) {
-    for (const Address block : batch.items) blocks_->Release(blocks_->Find(block));
-    frees_at_recall_ = kChanged;
+  for (const auto& [key, batch] : batches) {
+    for (const Address block : batch.items) {
+      Blocks::Entry& entry = blocks_->Find(block);
+      NoteUse(Blocks::ZoneOf(entry), tick);
+      blocks_->Release(entry);
+    }
+    OfferAsDonor();
   }
   return !batches.empty();
 }
@@ -234,7 +206,7 @@ bool Lane::Collect() {
   Points awaited;
   ListAwaited(awaited);
   Poll(awaited);
-  return ReleasePending(AllPassed);
+  return AcceptPending(AllPassed, /*tick=*/0);
 }
 
 void Lane::ListAwaited(Points& awaited) {
@@ -245,43 +217,67 @@ void Lane::ListAwaited(Points& awaited) {
 
 std::optional<Points> Lane::FindPending(std::size_t bytes) {
   const Guard guard(lock_);
-  for (const auto& batch : inbox_.batches()) {
+  for (const auto& [key, batch] : inbox_.batches()) {
     if (batch.bytes >= bytes) return batch.after;
   }
   return std::nullopt;
 }
 
-void Lane::AcceptPending(const Points& after) {
-  ReleasePending([&](const Points& points) {
-    NoteStreamWork();
-    return points == after;
-  });
-}
-
-void Lane::AddOrdered(const Extent& extent) {
+void Lane::Add(const Extent& extent, Zone zone, Tick tick) {
   const Guard guard(lock_);
-  NoteStreamWork();
-  AddExtent(extent);
+  blocks_->Add(extent, zone);
+  NoteUse(zone, tick);
+  Recount();
+  OfferAsDonor();
 }
 
-void Lane::AddExtent(const Extent& extent) {
-  blocks_->Add(extent);
-  held_bytes_ = blocks_->held_bytes();
-  frees_at_recall_ = kChanged;
-}
-
-void Lane::Recall(std::size_t bytes, Deferred<Range>::Batch& recalled) {
-  recalled.items.reserve(1);
+void Lane::Recall(Zone zone, std::size_t at_least, Deferred<Range>::Batch& recalled) {
   const Guard guard(lock_);
-  if (bytes == 0) {
-    recalled.items = blocks_->RemoveFreeGranules();
-    frees_at_recall_ = frees_.get();
-  } else if (const Range piece = blocks_->RemoveFreeGranules(bytes); !piece.empty()) {
-    recalled.items.push_back(piece);
+  recalled.items = blocks_->RemoveFreeGranules(zone, at_least);
+  recalled.after = PointsAt(last_use_[zone]);
+  recalled.bytes = held_bytes_[zone] - blocks_->held_bytes(zone);
+  Recount();
+}
+
+std::optional<Points> Lane::Surrender(Range granules, Zone zone, bool only_idle) {
+  const Guard guard(lock_);
+  Points after = PointsAt(std::ranges::max(last_use_));
+  if ((only_idle && !AllPassed(after)) || !blocks_->RemoveIfFree(granules, zone)) {
+    return std::nullopt;
   }
-  if (ordered_) recalled.after.push_back({shared_stream_->timeline, last_free_});
-  recalled.bytes = held_bytes_ - blocks_->held_bytes();
-  held_bytes_ = blocks_->held_bytes();
+  Recount();
+  return after;
+}
+
+Points Lane::LastFree() {
+  const Guard guard(lock_);
+  return PointsAt(std::ranges::max(last_use_));
+}
+
+Points Lane::PointsAt(Tick tick) const {
+  if (!ordered_ || tick == 0) return {};
+  return {{shared_stream_->timeline, tick}};
+}
+
+void Lane::Recount() {
+  for (const Zone zone : kAllZones) held_bytes_[zone] = blocks_->held_bytes(zone);
+}
+
+std::vector<Range> Lane::FreeRanges(Zone zone, std::size_t at_least) {
+  const Guard guard(lock_);
+  return blocks_->FreeRanges(zone, at_least);
+}
+
+Range Lane::Tail(Zone zone) {
+  const Guard guard(lock_);
+  return blocks_->tail(zone);
+}
+
+std::size_t Lane::LargestFree() {
+  const Guard guard(lock_);
+  std::size_t largest = 0;
+  for (const Zone zone : kAllZones) largest = std::max(largest, blocks_->LargestFree(zone));
+  return largest;
 }
 
 void Lane::DrainCacheFor(std::size_t bytes) {
@@ -289,16 +285,24 @@ void Lane::DrainCacheFor(std::size_t bytes) {
   blocks_->DrainCacheFor(bytes);
 }
 
-Range Lane::tail() {
+void Lane::ShrinkTables() {
   const Guard guard(lock_);
-  return blocks_->placement().tail();
+  blocks_->ShrinkTables();
+  if (notes_.bucket_count() / 8 > notes_.size() + 64) notes_.rehash(0);
+  USMM_INVARIANT(blocks_->IsConsistent());
 }
 
-std::size_t Lane::LargestFree() {
-  const Guard guard(lock_);
-  return blocks_->placement().LargestFree();
+std::size_t Lane::held_bytes() const {
+  std::size_t held = 0;
+  for (const Zone zone : kAllZones) held += held_bytes_[zone];
+  return held;
 }
 
-USMM_CREATE_AT_LOAD(LaneStore::Get());
+std::size_t Lane::graph_bytes() const {
+  const StreamState* stream = stream_;
+  const bool of_living_graph = stream != nullptr && stream->type == StreamState::Type::kCapture &&
+                               !Now(stream->timeline).passed();
+  return inbox_.graph_bytes() + (of_living_graph ? free_bytes() : 0);
+}
 
 }  // namespace usmm::internal

@@ -18,6 +18,7 @@
 
 #include "lib/arena/live_ledger.h"
 #include "lib/base/biased_lock.h"
+#include "lib/base/intrusive_queue.h"
 #include "lib/placement/blocks.h"
 #include "lib/strategy/allocator.h"
 #include "lib/streams/deferred.h"
@@ -26,144 +27,197 @@ namespace usmm::internal {
 
 class alignas(64) Lane {
  public:
-  struct Options {
+  using Queue = IntrusiveQueue<Lane>;
+
+  // What the lanes of one arena share.
+  struct Commons {
     const Allocator* arena = nullptr;
-    LiveLedger* ledger = nullptr;
-    std::shared_ptr<StreamState> stream;  // Null for blocks that are usable anywhere.
-    bool ordered = false;
-    bool quick = false;  // Whether TryFree and TryFreeOn may succeed.
     Rounding rounding;
+    Relaxed<bool> fence_bare_frees;  // Idle memory has to be able to go back unasked.
+    // The rest is written by many threads, so it lies away from what hits read.
+    alignas(64) LiveLedger ledger;
+    Queue donors;  // Lanes that have gained free memory since the arena last looked at them.
+    Queue hosts;   // Lanes whose holes may suit a guest.
   };
 
-  static Lane& Open(Options options);
+  struct Options {
+    std::shared_ptr<StreamState> stream;  // Null for blocks that are usable anywhere.
+    bool ordered = false;
+    bool allows_hits = false;  // Whether the TryFree calls may succeed.
+  };
+
+  static Lane& Open(Commons& commons, Options options);
   // For a lane with no blocks. What it still holds is forgotten. It never throws.
   void Recycle();
 
-  // The hits. They call nothing, and do nothing unless the lane is the expected one, this thread is
-  // its lock's favourite, and the case is plain.
-  Address TryAllocate(const Allocator* arena, const StreamState* stream, std::size_t bytes);
-  bool FreesQuicklyOn(const StreamState* stream) const { return quick_stream_ == stream; }
-  bool TryFree(const StreamState* stream, Address block);
-  // For any thread: a free that involves one stream, which records its own fences and is not
-  // capturing. It too does nothing in other cases, and never throws.
-  bool TryFreeOn(const StreamState& stream, Address block);
-  void StopQuickFrees();
+  // Hits. They do nothing, and return 0 or false, unless the lane is the expected one and can serve
+  // the call by itself. The frees never throw.
 
-  bool Serves(const Allocator* arena, const StreamState* stream) const {
-    return arena_ == arena && stream_ == stream;
+  // For the default alignment.
+  Address TryAllocate(const Allocator* arena, StreamKey stream, std::size_t bytes);
+  // A free on the lane's own Stream, by the thread that its lock is biased to.
+  bool TryFreeBiased(StreamKey stream, Address block);
+  // A free on any Stream that is not capturing.
+  bool TryFreeOn(const StreamState& stream, Address block);
+  // A free on the lane's own bare handle. It sets `to_fence` if the free should be given a fence.
+  bool TryFreeBare(StreamKey stream, Address block, std::shared_ptr<Timeline>& to_fence);
+  bool FreesInOrderOn(StreamKey stream) const { return in_order_key_ == stream; }
+  void StopHits();
+
+  // Blocks.
+
+  bool Serves(const Allocator* arena, StreamKey stream) const {
+    return arena_ == arena && key_ == stream;
   }
-  // With the default alignment, in constant time.
-  Address Allocate(const Allocator* arena, const StreamState* stream, std::size_t bytes);
-  // 0 only if nothing fits, even after adding `loan`, which must be idle. If it throws, it has not
-  // taken the loan.
-  Address Allocate(const Allocator* arena, const Request& request, const Extent* loan = nullptr);
-  // As in Allocator. `after` is all that the block waits for, and may be shortened.
-  bool Free(Address block, Points& after, bool parked);
+  // 0 only if nothing in the zone fits, even after adding `loan`, which must be idle. If it throws,
+  // it has not taken the loan.
+  Address Allocate(const Allocator* arena, const Request& request, Zone zone,
+                   const Extent* loan = nullptr);
+  // Places another stream's block, a guest, in an idle hole of any zone. 0 if there is none; if a
+  // hole that is not idle yet might serve, `busy` then gains what it waits for.
+  Address AllocateGuest(const Request& request, Points& busy);
+  // As in Allocator. `after` is all that the block waits for. It is left with the points that the
+  // lane's own order does not cover. Returns the block's size, or 0 if it is not there.
+  std::size_t Free(Address block, Points& after, bool parked);
   bool Annotate(Address block, NotesChange change);
   bool Park(Address block);
   void List(Allocator::Listing which, std::vector<Block>& blocks);
   Block Locate(Address address);
 
-  // Frees the blocks of the inbox whose work has finished, and says whether there were any.
+  // The inbox.
+
+  // Frees the blocks whose work has finished, and says whether there were any.
   bool Collect();
   void ListAwaited(Points& awaited);
-  // What the first batch of the inbox with at least `bytes` waits for.
+  // What some batch with at least `bytes` waits for.
   std::optional<Points> FindPending(std::size_t bytes);
-  // Frees the blocks that wait for `after`, which the lane's stream has been made to wait for.
-  void AcceptPending(const Points& after);
+  // Frees the blocks for whose points `is_safe` holds: the lane's stream is ordered after them, as
+  // of its `tick`. Says whether there were any.
+  bool AcceptPending(absl::FunctionRef<bool(const Points&)> is_safe, Tick tick);
 
-  // Adds memory that is safe in the order of the lane's stream as of now.
-  void AddOrdered(const Extent& extent);
-  // Moves one range of `bytes` into an empty batch if there is one, or with 0, every free granule.
-  // They may still be in use until the batch's points have passed.
-  void Recall(std::size_t bytes, Deferred<Range>::Batch& recalled);
-  void DrainCacheFor(std::size_t bytes);
-  Range tail();
+  // Memory.
+
+  // Adds memory that is idle once the lane's stream has passed `tick`.
+  void Add(const Extent& extent, Zone zone, Tick tick);
+  // Moves the whole granules of each free range with `at_least` bytes into an empty batch. They may
+  // still be in use until the batch's points have passed.
+  void Recall(Zone zone, std::size_t at_least, Deferred<Range>::Batch& recalled);
+  // Gives up exactly these granules if they are free, and with `only_idle`, idle. Returns what they
+  // wait for.
+  std::optional<Points> Surrender(Range granules, Zone zone, bool only_idle);
+  // What all of its free memory waits for.
+  Points LastFree();
+  std::vector<Range> FreeRanges(Zone zone, std::size_t at_least);
+  Range Tail(Zone zone);
   std::size_t LargestFree();
+  void DrainCacheFor(std::size_t bytes);
+  void ShrinkTables();
 
   // These take no lock.
+
   const Allocator* arena() const { return arena_; }
+  StreamKey key() const { return key_; }
   const StreamState* stream() const { return stream_; }
   bool ordered() const { return ordered_; }
-  std::size_t held_bytes() const { return held_bytes_; }
+  std::size_t held_bytes(Zone zone) const { return held_bytes_[zone]; }
+  std::size_t held_bytes() const;
   std::size_t live_bytes() const { return account_.live(); }
   std::size_t pending_bytes() const { return inbox_.bytes() + parked_bytes_; }
+  std::size_t free_bytes() const {
+    return SaturatingSub(held_bytes(), live_bytes() + pending_bytes());
+  }
+  std::size_t graph_bytes() const;
   std::uint64_t allocations() const { return allocations_; }
   std::size_t live_blocks() const { return SaturatingSub(allocations_, frees_); }
-  // Whether Recall might return something.
-  bool changed_since_recall() const { return frees_ != frees_at_recall_; }
+
+  void OfferAsDonor() { commons_->donors.Push(donor_link_); }
+  void OfferAsHost() { commons_->hosts.Push(host_link_); }
+
+  // How many of its stream's blocks have been guests of other lanes. The arena keeps this.
+  Relaxed<std::size_t> blocks_sent_away;
 
  private:
   using Guard = BiasedLock::Guard;
-  static constexpr std::uint64_t kChanged = UINT64_MAX;
+  static constexpr StreamKey kNoHits = UINT64_MAX;
 
-  void CountAllocation(std::size_t bytes) {
+  Address AllocateUnbiased(const Allocator* arena, StreamKey stream, std::size_t bytes);
+  void CountAllocation(std::size_t bytes) USMM_REQUIRES(lock_) {
     allocations_ += 1;
     account_.Add(bytes);
   }
-  void CountFree(std::size_t bytes) {
+  void CountFree(std::size_t bytes) USMM_REQUIRES(lock_) {
     frees_ += 1;
     account_.Subtract(bytes);
+    OfferAsDonor();
   }
-  void NoteStreamWork() { last_free_ = timeline_->now(); }
+  void NoteUse(Zone zone, Tick tick) USMM_REQUIRES(lock_) {
+    last_use_[zone] = std::max(last_use_[zone], tick);
+  }
+  Points PointsAt(Tick tick) const USMM_REQUIRES(lock_);
+  void Recount() USMM_REQUIRES(lock_);
   // The entry of the block that starts there, if it is live, or else if it is parked.
-  Blocks::Entry* FindStart(Address block, bool parked);
-  Block Describe(const Blocks::Entry& entry) const;
-  void AddExtent(const Extent& extent);
-  template <typename Predicate>
-  bool ReleasePending(const Predicate& is_safe);
+  Blocks::Entry* FindStart(Address block, bool parked) USMM_REQUIRES(lock_);
+  Block Describe(const Blocks::Entry& entry) const USMM_REQUIRES(lock_);
 
   friend class LaneStore;
 
+  // What a hit reads comes first.
   BiasedLock lock_;
   Relaxed<const Allocator*> arena_;
-  Relaxed<const StreamState*> stream_;
-  Relaxed<const StreamState*> quick_stream_;
-  const Timeline* timeline_ = nullptr;
-  Tick last_free_ = 0;  // In an ordered lane, free memory is idle once this has passed.
+  Relaxed<StreamKey> key_;
+  Relaxed<StreamKey> in_order_key_ = kNoHits;  // The same, if it is ordered and allows hits.
+  Timeline* timeline_ USMM_GUARDED_BY(lock_) = nullptr;
+  // In an ordered lane, a zone's free memory is idle once this tick has passed.
+  PerZone<Tick> last_use_ USMM_GUARDED_BY(lock_) = {};
   Relaxed<std::uint64_t> allocations_;
   Relaxed<std::uint64_t> frees_;
   LiveLedger::Account account_;
-  std::optional<Blocks> blocks_;
+  Queue::Link donor_link_{this};
+  std::optional<Blocks> blocks_ USMM_GUARDED_BY(lock_);
 
-  bool quick_ = false;
+  Commons* commons_ = nullptr;
+  Queue::Link host_link_{this};
+  bool allows_hits_ USMM_GUARDED_BY(lock_) = false;
   Relaxed<bool> ordered_;
-  Relaxed<std::size_t> held_bytes_;
-  Relaxed<std::uint64_t> frees_at_recall_;
-  std::shared_ptr<StreamState> shared_stream_;
-  Deferred<Address> inbox_;
+  PerZone<Relaxed<std::size_t>> held_bytes_;
+  Relaxed<const StreamState*> stream_;
+  std::shared_ptr<StreamState> shared_stream_ USMM_GUARDED_BY(lock_);
+  Deferred<Address> inbox_;  // Only its counts of bytes are read without the lock.
   Relaxed<std::size_t> parked_bytes_;
-  std::unordered_map<Address, SharedNotes> notes_;  // Of the blocks marked Blocks::kNoted.
+  // Of the blocks marked Blocks::kNoted.
+  std::unordered_map<Address, SharedNotes> notes_ USMM_GUARDED_BY(lock_);
 };
 
-inline Address Lane::TryAllocate(const Allocator* arena, const StreamState* stream,
-                                 std::size_t bytes) {
-  const BiasedLock::FavouriteGuard favoured(lock_);
-  if (!favoured || !Serves(arena, stream) || !account_.CanAddQuietly(bytes) || !blocks_->prepared())
-      [[unlikely]] {
-    return 0;
+// The biased paths make no call, which spares them a stack frame.
+
+inline Address Lane::TryAllocate(const Allocator* arena, StreamKey stream, std::size_t bytes) {
+  if (const BiasedLock::BiasedGuard biased(lock_);
+      biased && Serves(arena, stream) && account_.CanAddQuietly(bytes)) [[likely]] {
+    lock_.AssumeHeld();
+    if (const Address block = blocks_->TryAllocate(bytes)) [[likely]] {
+      allocations_ += 1;
+      account_.AddQuietly(bytes);
+      return block;
+    }
   }
-  const Address block = blocks_->AllocatePrepared(bytes);
-  if (block != 0) [[likely]] {
-    allocations_ += 1;
-    account_.AddQuietly(bytes);
-  }
-  return block;
+  return AllocateUnbiased(arena, stream, bytes);
 }
 
-inline bool Lane::TryFree(const StreamState* stream, Address block) {
-  const BiasedLock::FavouriteGuard favoured(lock_);
-  if (!favoured || !FreesQuicklyOn(stream) || !account_.CanSubtractQuietly()) [[unlikely]] {
+inline bool Lane::TryFreeBiased(StreamKey stream, Address block) {
+  const BiasedLock::BiasedGuard biased(lock_);
+  if (!biased || !FreesInOrderOn(stream) || !account_.CanSubtractQuietly() || !donor_link_.queued())
+      [[unlikely]] {
     return false;
   }
-  Blocks::Entry* entry = blocks_->FindPlain(block);
+  lock_.AssumeHeld();
+  Blocks::Entry* entry = blocks_->FindUnflagged(block);
   if (entry == nullptr) [[unlikely]] {
     return false;
   }
-  NoteStreamWork();
+  last_use_[Blocks::ZoneOf(*entry)] = timeline_->now();
   frees_ += 1;
   account_.SubtractQuietly(entry->bytes);
-  blocks_->ReleasePlain(*entry);
+  blocks_->ReleaseUnder4GiB(*entry);
   return true;
 }
 

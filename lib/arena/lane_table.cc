@@ -1,75 +1,84 @@
 #include "lib/arena/lane_table.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "lib/base/host_heap.h"
 
 namespace usmm::internal {
-namespace {
 
-constinit std::atomic<std::size_t> g_tables = 0;
-
-}  // namespace
-
-LaneTable::LaneTable(Lane::Options prototype, bool needed_after_fork)
-    : hint_slot_(g_tables++ % StreamState::kLaneHints),
-      prototype_(std::move(prototype)),
-      mutex_(needed_after_fork) {
-  prototype_.ledger = &ledger_;
+LaneTable::LaneTable(const Options& options)
+    : ordered_(options.ordered),
+      allows_hits_(options.allows_hits),
+      mutex_(options.needed_after_fork) {
+  commons_.arena = options.arena;
+  commons_.rounding = options.rounding;
+  const Lock lock(mutex_);
+  MakeRoomForHint(kNoStream);
 }
 
 LaneTable::~LaneTable() {
-  for (const Row& row : rows_) row.lane->Recycle();
+  for (Lane* lane : lanes_) lane->Recycle();
 }
 
-Lane* LaneTable::Find(StreamState* stream) {
-  if (Lane* hint = Hint(stream); hint != nullptr && hint->Serves(prototype_.arena, stream)) {
+void LaneTable::MakeRoomForHint(StreamKey stream) {
+  constexpr std::size_t kFewestHints = 32;
+  const std::size_t slot = stream % (StreamKey{1} << kStreamSlotBits);
+  if (!hint_tables_.empty() && slot <= hint_mask_) return;
+  Hints& hints = hint_tables_.emplace_back(std::max(kFewestHints, std::bit_ceil(slot + 1)));
+  for (Lane* lane : lanes_) hints[lane->key() % hints.size()] = lane;
+  hints_ = hints.data();
+  hint_mask_ = hints.size() - 1;
+}
+
+void LaneTable::SetHint(Lane& lane) { hint_tables_.back()[lane.key() & hint_mask_] = &lane; }
+
+Lane* LaneTable::Find(StreamKey stream) {
+  if (Lane* hint = Hint(stream); hint != nullptr && hint->Serves(commons_.arena, stream))
     return hint;
-  }
   const Lock lock(mutex_);
-  const auto found = row_of_.find(stream);
-  if (found == row_of_.end()) return nullptr;
-  SetHint(stream, rows_[found->second].lane);
-  return rows_[found->second].lane;
+  const auto found = by_key_.find(stream);
+  if (found == by_key_.end()) return nullptr;
+  SetHint(*found->second);
+  return found->second;
 }
 
-void LaneTable::SetHint(StreamState* stream, Lane* lane) {
-  (stream != nullptr ? stream->lane_hints[hint_slot_] : plain_hint_) = lane;
-}
-
-LaneTable::Row& LaneTable::Open(StreamState* stream) {
-  if (const auto found = row_of_.find(stream); found != row_of_.end()) return rows_[found->second];
-  Lane::Options options = prototype_;
-  options.ordered &= stream != nullptr && stream->in_order();
-  options.quick &= stream == nullptr || stream->stand_in == nullptr;
+Lane& LaneTable::Open(StreamState* stream) {
+  if (Lane* known = Find(KeyOf(stream))) return *known;
+  Lane::Options options;
+  options.ordered = ordered_ && stream != nullptr && stream->in_order();
+  options.allows_hits = allows_hits_ && (stream == nullptr || stream->stand_in == nullptr);
   if (stream != nullptr) options.stream = stream->shared_from_this();
-  Lane& lane = Lane::Open(std::move(options));
+  Lane& lane = Lane::Open(commons_, std::move(options));
   absl::Cleanup recycle = [&] { lane.Recycle(); };
 
   const Lock lock(mutex_);
-  ReserveFor(rows_, rows_.size() + 1);
-  row_of_[stream] = rows_.size();
+  ReserveFor(lanes_, lanes_.size() + 1);
+  MakeRoomForHint(lane.key());
+  by_key_[lane.key()] = &lane;
   std::move(recycle).Cancel();
-  SetHint(stream, &lane);
-  return rows_.emplace_back(Row{&lane});
+  SetHint(lane);
+  size_ += 1;
+  return *lanes_.emplace_back(&lane);
 }
 
 void LaneTable::RemoveIf(absl::FunctionRef<bool(const Lane&)> is_spent) {
   std::vector<Lane*> spent;
-  spent.reserve(rows_.size());
+  spent.reserve(lanes_.size());
   {
     const Lock lock(mutex_);
-    std::erase_if(rows_, [&](const Row& row) {
-      if (!is_spent(*row.lane)) return false;
-      past_allocations_ += row.lane->allocations();
-      row_of_.erase(row.lane->stream());
-      spent.push_back(row.lane);
+    std::erase_if(lanes_, [&](Lane* lane) {
+      if (!is_spent(*lane)) return false;
+      spent.push_back(lane);
       return true;
     });
-    if (spent.empty()) return;
-    for (std::size_t i = 0; i < rows_.size(); ++i) row_of_[rows_[i].lane->stream()] = i;
+    for (const Lane* lane : spent) {
+      past_allocations_ += lane->allocations();
+      by_key_.erase(lane->key());
+      size_ -= 1;
+    }
   }
   for (Lane* lane : spent) lane->Recycle();
 }
@@ -78,19 +87,15 @@ PoolStats LaneTable::Stats() {
   PoolStats stats;
   const Lock lock(mutex_);
   stats.allocations = past_allocations_;
-  for (const Row& row : rows_) {
-    stats.live_bytes += row.lane->live_bytes();
-    stats.pending_bytes += row.lane->pending_bytes();
-    stats.live_blocks += row.lane->live_blocks();
-    stats.allocations += row.lane->allocations();
+  for (const Lane* lane : lanes_) {
+    stats.live_bytes += lane->live_bytes();
+    stats.pending_bytes += lane->pending_bytes();
+    stats.graph_bytes += lane->graph_bytes();
+    stats.live_blocks += lane->live_blocks();
+    stats.allocations += lane->allocations();
   }
-  stats.peak_live_bytes = std::max(ledger_.peak(), stats.live_bytes);
+  stats.peak_live_bytes = std::max(commons_.ledger.peak(), stats.live_bytes);
   return stats;
-}
-
-void LaneTable::ResetPeak() {
-  const Lock lock(mutex_);
-  ledger_.ResetPeak();
 }
 
 }  // namespace usmm::internal

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <unordered_map>
 #include <vector>
 
@@ -14,50 +15,60 @@
 
 namespace usmm::internal {
 
-// Lanes come and go under the arena's heap mutex. The table has a mutex of its own as well, so that
+// Lanes come and go under the arena's mutex. The table has a mutex of its own as well, so that
 // finding a lane and reading statistics never wait behind a driver call.
 class LaneTable {
  public:
-  struct Row {
-    Lane* lane = nullptr;
-    // Idle bytes that other streams leave to it. This grows when it has had to ask for them back.
-    std::size_t keep = 0;
-    bool recalled = false;
+  struct Options {
+    const Allocator* arena = nullptr;
+    Rounding rounding;
+    bool ordered = false;  // Wherever the stream is in order.
+    bool allows_hits = false;
+    bool needed_after_fork = true;
   };
 
-  // `prototype` has all but the stream. `ordered` there means wherever the stream is in order.
-  LaneTable(Lane::Options prototype, bool needed_after_fork);
+  explicit LaneTable(const Options& options);
   ~LaneTable();
 
-  // The lane that the stream most likely has here, or null.
-  Lane* Hint(const StreamState* stream) const {
-    return (stream != nullptr ? stream->lane_hints[hint_slot_] : plain_hint_)
-        .load(std::memory_order_acquire);
+  // The lane that the stream most likely has here, or null. It takes no lock.
+  Lane* Hint(StreamKey stream) const {
+    const std::size_t mask = hint_mask_.load(std::memory_order_acquire);
+    return hints_.load(std::memory_order_acquire)[stream & mask].load(std::memory_order_acquire);
   }
-  // Null if there is none. Without the heap mutex, the lane may be recycled at any time.
-  Lane* Find(StreamState* stream);
+  // Null if there is none. Without the arena's mutex, the lane may be recycled at any time.
+  Lane* Find(StreamKey stream);
 
   // Fills in the figures that lanes keep.
   PoolStats Stats();
-  void ResetPeak();
+  std::size_t peak_live_bytes() const { return commons_.ledger.peak(); }
+  std::size_t size() const { return size_; }
+  Lane::Commons& commons() { return commons_; }
 
-  // The rest needs the heap mutex. Rows stay in place until the next Open or RemoveIf.
-  Row& Open(StreamState* stream);
-  std::vector<Row>& rows() { return rows_; }
+  // The rest needs the arena's mutex.
+  Lane& Open(StreamState* stream);
+  // Oldest first.
+  const std::vector<Lane*>& all() const { return lanes_; }
   void RemoveIf(absl::FunctionRef<bool(const Lane&)> is_spent);
 
  private:
-  void SetHint(StreamState* stream, Lane* lane);
+  using Hints = std::vector<std::atomic<Lane*>>;
 
-  const std::size_t hint_slot_;
-  std::atomic<Lane*> plain_hint_ = nullptr;
-  Lane::Options prototype_;
-  alignas(64) LiveLedger ledger_;  // Written by many threads, so away from what hits read.
+  void MakeRoomForHint(StreamKey stream) USMM_REQUIRES(mutex_);
+  void SetHint(Lane& lane) USMM_REQUIRES(mutex_);
+
+  // By the slot of the stream's key. A larger table is published before its mask.
+  std::atomic<std::size_t> hint_mask_ = 0;
+  std::atomic<std::atomic<Lane*>*> hints_ = nullptr;
+  const bool ordered_;
+  const bool allows_hits_;
+  Lane::Commons commons_;
 
   Mutex mutex_;
-  std::vector<Row> rows_;
-  std::unordered_map<const StreamState*, std::size_t> row_of_;
-  std::uint64_t past_allocations_ = 0;
+  std::vector<Lane*> lanes_;  // Written under both mutexes, and so read under either.
+  Relaxed<std::size_t> size_;
+  std::unordered_map<StreamKey, Lane*> by_key_ USMM_GUARDED_BY(mutex_);
+  std::vector<Hints> hint_tables_ USMM_GUARDED_BY(mutex_);  // A hit may still read an old one.
+  std::uint64_t past_allocations_ USMM_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace usmm::internal

@@ -24,6 +24,12 @@ void LiveLedger::ResetPeak() {
   peak_ = ceilings_;
 }
 
+std::size_t LiveLedger::CountLive() {
+  const std::lock_guard lock(mutex_);
+  while (listed_ != nullptr) Reclaim();
+  return ceilings_;
+}
+
 void LiveLedger::Raise(Account& account) {
   std::unique_lock lock(mutex_, std::try_to_lock);
   const bool contended = !lock;

@@ -58,6 +58,8 @@ class LiveLedger {
 
   std::size_t peak() const { return peak_; }
   void ResetPeak();
+  // The live bytes of all accounts. Each that had room to spare has to ask for it again.
+  std::size_t CountLive();
 
  private:
   void Raise(Account& account);

@@ -1,10 +1,8 @@
-// What an arena does on a miss: it moves memory between its lanes and its heap, and grows.
+// The first steps of a miss: memory that the lane can have with no harm to any other.
 
 #include <algorithm>
 #include <mutex>
-#include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "lib/arena/arena.h"
 #include "lib/arena/owner_map.h"
 #include "lib/base/try.h"
@@ -16,268 +14,142 @@ namespace {
 constexpr std::size_t kLoansInLane = 8;
 constexpr std::size_t kLargestLoan = 16 * kMiB;
 
-constexpr std::size_t kManyBlocks = 256;
-
-// The most that a lane keeps because it was seen to need it again.
-constexpr std::size_t kLargestKeep = 2 * kMiB;
-
-// The waste over the peak of live bytes that is cheaper to bear than page moves are.
-constexpr std::size_t kToleratedShare = 7;
-constexpr std::size_t kToleratedBytes = 64 * kMiB;
-// Idle memory that fits no request, from which on growth comes in pages that are easy to move.
-constexpr std::size_t kPiecesShare = 32;
-
-std::size_t LoanFor(const Lane& lane) {
-  return std::min(lane.held_bytes() / kLoansInLane, kLargestLoan);
-}
-
-// Whether usmm may have seen the last of a stream.
-bool MayBeDead(const StreamState* stream) {
-  return stream != nullptr &&
-         (stream->closed || stream->is_bare() || stream->type == StreamState::Type::kCapture);
-}
-
-// The holes between many live blocks are working memory. To take them would only make two busy
-// streams pass the same bytes to and fro.
-bool HasSurplus(const LaneTable::Row& row) {
-  const Lane& lane = *row.lane;
-  const bool closed = lane.stream() != nullptr && lane.stream()->closed;
-  const std::size_t working = std::min(lane.live_bytes() / 4, lane.live_blocks() * kGranule);
-  const std::size_t idle =
-      SaturatingSub(lane.held_bytes(), lane.live_bytes() + lane.pending_bytes());
-  return lane.changed_since_recall() && idle >= kGranule &&
-         (closed || idle > std::max(working, row.keep));
-}
-
-// Whether there is a block, or an error that more memory would not cure.
-bool IsSettled(const Result<Address>& block) {
-  return block ? *block != 0 : block.code() != ErrorCode::kOutOfMemory;
-}
-
 }  // namespace
-
-Address Arena::PlaceInLane(const Request& request) {
-  Lane* lane = lanes_.Find(request.stream_state());
-  if (lane == nullptr) return 0;
-  const Address block = lane->Allocate(this, request);
-  return block == 0 && lane->Collect() ? lane->Allocate(this, request) : block;
-}
-
-Result<Address> Arena::PlaceWithoutGrowing(const Request& request) {
-  const Lock lock(heap_mutex_);
-  return Refill(lanes_.Open(request.stream_state()), request);
-}
 
 Result<Address> Arena::Place(const Request& request) {
   if (const Address block = PlaceInLane(request)) return block;
-  std::unique_lock supply(supply_mutex_, std::try_to_lock);
-  if (!supply) {
-    if (Result<Address> block = PlaceWithoutGrowing(request); IsSettled(block)) return block;
-    supply.lock();
+  if (lanes_.size() >= retire_at_ && heap_.supply_mutex.try_lock()) {
+    const Lock supply(heap_.supply_mutex, std::adopt_lock);
+    const Lock lock(mutex_);
+    RetireSpentLanes();
   }
-  const Lock lock(heap_mutex_);
-  if (lanes_.rows().size() >= retire_at_) RetireSpentLanes();
-  return RefillOrGrow(lanes_.Open(request.stream_state()), request);
+  if (Result<Address> block = Refill(request); IsSettled(block)) return block;
+  if (heap_.supply_mutex.try_lock()) {
+    const Lock supply(heap_.supply_mutex, std::adopt_lock);
+    return Replenish(request);
+  }
+  // Whoever has the mutex may be stuck in the driver, or be about to bring what is needed.
+  if (Result<Address> block = Reclaim(request); IsSettled(block)) return block;
+  const Lock supply(heap_.supply_mutex);
+  if (Result<Address> block = Refill(request); IsSettled(block)) return block;
+  return Replenish(request);
 }
 
-Result<Address> Arena::Refill(Row& row, const Request& request) {
-  Lane& lane = *row.lane;
-  const bool first = request.attempt == Request::Attempt::kFirst;
-  if (std::exchange(row.recalled, false))
-    row.keep = std::min(2 * row.keep + kGranule, kLargestKeep);
+void* Arena::AllocateWithoutGrowing(const Request& request) {
+  Result<Address> block = PlaceInLane(request);
+  if (!IsSettled(block)) block = Refill(request);
+  if (!IsSettled(block)) block = Reclaim(request);
+  return block ? Announce(*block, request) : nullptr;
+}
+
+Address Arena::PlaceInLane(const Request& request) {
+  Lane* lane = lanes_.Find(KeyOf(request.stream_state()));
+  if (lane == nullptr) return 0;
+  const Zone zone = rounding_.ZoneOf(request.bytes);
+  const Address block = lane->Allocate(this, request, zone);
+  return block == 0 && lane->Collect() ? lane->Allocate(this, request, zone) : block;
+}
+
+Result<Address> Arena::Refill(const Request& request) {
+  const Lock lock(mutex_);
+  Lane& lane = lanes_.Open(request.stream_state());
   CollectRecalled();
-  // After running out, this stream's own memory is on its way to the heap, to be moved.
-  if (lane.ordered() && first) {
-    GiveRecalledTo(lane, [&](const Points& after) {
-      return !after.empty() && after.front().timeline == lane.stream()->timeline;
-    });
-  }
+  // After running out, this stream's own memory may be on its way to the heap, to be given back.
+  if (request.attempt == Request::Attempt::kFirst || heap_.moves_busy_pages()) GiveBack(lane);
   lane.DrainCacheFor(request.bytes);
-
-  Result<Address> block = Borrow(lane, request);
-  return IsSettled(block) ? block : BorrowSurplus(lane, request);
+  // A pool's initial size is for requests of any size.
+  return Borrow(lane, request, /*from_any_zone=*/heap_.reserved_bytes() <= initial_bytes_);
 }
 
-Result<Address> Arena::RefillOrGrow(Row& row, const Request& request) {
-  Lane& lane = *row.lane;
-  const bool first = request.attempt == Request::Attempt::kFirst;
-  Result<Address> block = Refill(row, request);
-  if (!IsSettled(block) && first) {
-    // Streams that hand memory around leave the heap in more pieces than one stream would.
-    const bool in_pieces =
-        heap_.idle_bytes() > std::max(heap_.reserved_bytes() / kPiecesShare, kToleratedBytes);
-    if (in_pieces) ShedWaste(request.bytes);
-    block = GrowAndBorrow(lane, request, /*tight=*/in_pieces);
-  }
-  if (!IsSettled(block)) block = GrowAndBorrow(lane, request, /*tight=*/true);
-  // Emptying every cache for a request that cannot fit would only slow the next ones.
-  if (IsSettled(block) || lanes_.Stats().live_bytes + request.bytes > limit_) return block;
-  return MovePagesAndBorrow(lane, request);
-}
-
-Need Arena::NeedOf(Lane& lane, const Request& request) const {
-  return {rounding_.Footprint(request.bytes), request.alignment, lane.tail()};
-}
-
-// This and GrowAndBorrow loop, because another thread on the same stream may use up the tail that
-// they meant to extend.
-Result<Address> Arena::Borrow(Lane& lane, const Request& request) {
-  const std::size_t wanted = LoanFor(lane);
-  Address block = lane.Allocate(this, request);
+Result<Address> Arena::Borrow(Lane& lane, const Request& request, bool from_any_zone) {
+  Need need = NeedOf(request);
+  const Zone own_zone = need.zone;
+  const std::size_t wanted = std::min(lane.held_bytes(own_zone) / kLoansInLane, kLargestLoan);
+  Address block = lane.Allocate(this, request, own_zone);
   const auto take = [&](const Extent& loan) -> Result<void> {
     USMM_TRY(OwnerMap::Set(loan.range, &lane));
-    block = lane.Allocate(this, request, &loan);
+    block = lane.Allocate(this, request, own_zone, &loan);
+    if (own_zone == kSmallZone) lane.OfferAsHost();
     return {};
   };
-  for (bool lent = true; block == 0 && lent;) {
-    USMM_ASSIGN(lent, heap_.Lend(NeedOf(lane, request), wanted, take));
+  for (std::size_t tried = 0; tried < (from_any_zone ? kAllZones.size() : 1); ++tried) {
+    need.zone = kAllZones[(own_zone + tried) % kAllZones.size()];
+    // Another thread on the same stream may use up the tail that a loan was meant to extend.
+    for (bool lent = true; block == 0 && lent;) {
+      USMM_ASSIGN(lent, heap_.idle().Lend(need, lane.Tail(own_zone), wanted, take));
+    }
   }
   return block;
 }
 
-Result<Address> Arena::GrowAndBorrow(Lane& lane, const Request& request, bool tight) {
-  for (;;) {
-    USMM_TRY(heap_.Grow(NeedOf(lane, request), limit_, tight));
-    if (Result<Address> block = Borrow(lane, request); !block || *block != 0) return block;
-  }
+void Arena::GiveBack(Lane& lane) {
+  if (!lane.ordered()) return;
+  const Timeline& timeline = *lane.stream()->timeline;
+  const auto precedes = [&](const Points& after) { return AllPrecede(after, timeline); };
+  // A graph pool's earlier captures may have used other streams, whose points never pass by then.
+  const bool in_graph = timeline.source() == Timeline::Source::kGraph;
+  GiveRecalled(lane, precedes, in_graph ? timeline.now() : 0);
+  if (in_graph) lane.AcceptPending(precedes, timeline.now());
 }
 
-Result<Address> Arena::BorrowSurplus(Lane& lane, const Request& request) {
-  const std::size_t wanted = AlignUp(
-      std::max(rounding_.Footprint(request.bytes) + SaturatingSub(request.alignment, kGranule),
-               LoanFor(lane)),
-      kGranule);
-  std::vector<Row>& rows = lanes_.rows();
-  for (std::size_t tried = 0; tried < rows.size(); ++tried) {
-    Row& donor = rows[next_donor_++ % rows.size()];
-    if (donor.lane == &lane) continue;
-    donor.lane->Collect();
-    if (!HasSurplus(donor)) continue;
-    // A stream that goes on working keeps what is not needed, and so its own layout. The small
-    // holes between many blocks would serve no one, and could never merge again.
-    const StreamState* stream = donor.lane->stream();
-    const bool closed = stream != nullptr && stream->closed;
-    const bool gave = (!closed && Recall(donor, wanted)) ||
-                      ((closed || donor.lane->live_blocks() < kManyBlocks) && Recall(donor));
-    if (!gave) continue;
-    if (Result<Address> block = Borrow(lane, request); IsSettled(block)) return block;
-  }
-  return Address{0};
+void Arena::GiveRecalled(Lane& lane, absl::FunctionRef<bool(const Points&)> is_safe, Tick tick) {
+  recalled_.Drain(is_safe, [&](Range range, const Points& after) {
+    const bool own = !after.empty() && after.front().timeline == lane.stream()->timeline;
+    // The map has had entries for these granules, so setting them cannot fail.
+    (void)AddToLane(lane, range, own ? after.front().tick : tick);
+    return range.size();
+  });
 }
 
-// Once the pool wastes too much, idle pages pay for its growth. If they will not unmap, the pool
-// just grows.
-void Arena::ShedWaste(std::size_t growth) {
-  const PoolStats stats = lanes_.Stats();
-  const std::size_t needed = std::max(stats.peak_live_bytes, stats.live_bytes + growth);
-  const std::size_t tolerated = needed + std::max(needed / kToleratedShare, kToleratedBytes);
-  const std::size_t excess = SaturatingSub(heap_.reserved_bytes() + growth, tolerated);
-  if (excess > 0) (void)heap_.Release(std::min(excess, growth), /*may_wait=*/false);
-}
-
-Result<Address> Arena::MovePagesAndBorrow(Lane& lane, const Request& request) {
-  RecallAll();
-  Result<Address> block = Borrow(lane, request);
-  if (IsSettled(block)) return block;
-
-  // Under a limit the shortfall is known, give or take a page. With a full device it is not.
-  const bool may_wait = request.attempt == Request::Attempt::kMayWait;
-  for (std::size_t least = kGranule;; least *= 2) {
-    block = GrowAndBorrow(lane, request, /*tight=*/true);
-    if (IsSettled(block)) return block;
-    const std::size_t shortfall = block.error().requested_bytes;
-    least = std::max(least, shortfall > 0 ? shortfall : request.bytes / 2);
-    USMM_ASSIGN(const std::size_t released, heap_.Release(least, may_wait));
-    if (released == 0) return block;
-  }
+Result<void> Arena::AddToLane(Lane& lane, Range range, Tick tick) {
+  USMM_TRY(OwnerMap::Set(range, &lane));
+  const Zone zone = heap_.idle().ZoneOf(range);
+  lane.Add(heap_.idle().ExtentOf(range), zone, tick);
+  if (zone == kSmallZone) lane.OfferAsHost();
+  return {};
 }
 
 void* Arena::AllocateBehindPending(const Request& request) {
   if (request.stream == nullptr || !request.stream->takes_work_now()) return nullptr;
-  const auto order_behind = [&](const Points& after) {
+  // Returns the stream's tick after the wait.
+  const auto order_behind = [&](const Points& after) -> std::optional<Tick> {
     const auto order = [&](const Point& point) {
       return point.passed() ||
              point.timeline->OrderBefore(point.tick, backend_, request.stream->handle);
     };
-    return std::all_of(after.begin(), after.end(), order) && request.stream->Mark().ok();
+    if (!std::ranges::all_of(after, order)) return std::nullopt;
+    const Result<Point> marked = request.stream->Mark();
+    return marked ? std::optional(marked->tick) : std::nullopt;
   };
-
-  const Lock lock(heap_mutex_);
-  Lane& lane = *lanes_.Open(request.stream->state).lane;
-  if (!lane.ordered()) return nullptr;
-  const Need need = NeedOf(lane, request);
-  const auto fits = [&](Range range) { return range.Fits(need.bytes, need.alignment); };
-  for (const auto& batch : recalled_.batches()) {
-    if (std::none_of(batch.items.begin(), batch.items.end(), fits) || !order_behind(batch.after)) {
-      continue;
+  const auto allocate = [&](Lane& lane) {
+    Address block = 0;
+    for (const Zone zone : kAllZones) {
+      if (block == 0) block = lane.Allocate(this, request, zone);
     }
-    GiveRecalledTo(lane, [taken = batch.after](const Points& after) { return after == taken; });
-    return Announce(lane.Allocate(this, request), request);
-  }
-  if (const auto after = lane.FindPending(request.bytes); after && order_behind(*after)) {
-    lane.AcceptPending(*after);
-    return Announce(lane.Allocate(this, request), request);
-  }
-  return nullptr;
-}
-
-bool Arena::Recall(Row& row, std::size_t bytes) {
-  Deferred<Range>::Batches one(1);
-  Deferred<Range>::Batch& batch = one.front();
-  row.lane->Recall(bytes, batch);
-  if (batch.items.empty()) return false;
-  row.recalled = true;
-  const absl::Cleanup keep_the_rest = [&] {
-    if (!batch.items.empty()) recalled_.Add(one);
+    return Announce(block, request);
   };
-  Poll(batch.after);
-  for (; !batch.items.empty() && AllPassed(batch.after); batch.items.pop_back()) {
-    heap_.Return(batch.items.back());
-    batch.bytes -= batch.items.back().size();
+
+  const Lock lock(mutex_);
+  Lane& lane = lanes_.Open(request.stream->state);
+  if (!lane.ordered()) return nullptr;
+  const Need need = NeedOf(request);
+  const auto fits = [&](Range range) { return range.Fits(need.bytes, need.alignment); };
+  Points after;
+  const auto is_ordered = [&](const Points& points) { return AllCoveredBy(points, after); };
+  for (const auto& [key, batch] : recalled_.batches()) {
+    if (std::ranges::none_of(batch.items, fits)) continue;
+    after = batch.after;
+    if (const std::optional<Tick> tick = order_behind(after)) {
+      GiveRecalled(lane, is_ordered, *tick);
+      return allocate(lane);
+    }
   }
-  return true;
-}
-
-void Arena::RecallAll() {
-  CollectRecalled();
-  for (Row& row : lanes_.rows()) {
-    row.lane->Collect();
-    if (row.lane->changed_since_recall()) Recall(row);
-  }
-}
-
-void Arena::CollectRecalled() {
-  if (recalled_.bytes() == 0) return;
-  Points awaited;
-  recalled_.ListAwaited(awaited);
-  Poll(awaited);
-  recalled_.Drain(AllPassed, [&](Range range) {
-    heap_.Return(range);
-    return range.size();
-  });
-}
-
-template <typename Predicate>
-void Arena::GiveRecalledTo(Lane& lane, const Predicate& is_safe) {
-  recalled_.Drain(is_safe, [&](Range range) {
-    // The map has had entries for these granules, so setting them cannot fail.
-    (void)OwnerMap::Set(range, &lane);
-    lane.AddOrdered(heap_.ExtentOf(range));
-    return range.size();
-  });
-}
-
-// A lane that holds nothing can gain nothing without the heap mutex, so it is safe to recycle.
-void Arena::RetireSpentLanes() {
-  constexpr std::size_t kFewest = 16;
-  for (Row& row : lanes_.rows()) {
-    if (!MayBeDead(row.lane->stream()) || row.lane->live_blocks() > 0) continue;
-    row.lane->Collect();
-    Recall(row);
-  }
-  lanes_.RemoveIf(
-      [](const Lane& lane) { return lane.held_bytes() == 0 && MayBeDead(lane.stream()); });
-  retire_at_ = 2 * lanes_.rows().size() + kFewest;
+  const std::optional<Points> pending = lane.FindPending(request.bytes);
+  const std::optional<Tick> tick = pending ? order_behind(*pending) : std::nullopt;
+  if (!tick) return nullptr;
+  after = *pending;
+  lane.AcceptPending(is_ordered, *tick);
+  return allocate(lane);
 }
 
 }  // namespace usmm::internal

@@ -8,59 +8,49 @@
 
 namespace usmm::internal {
 
-Heap::Heap(Backend& backend, const Options& options, Mutex& mutex,
-           std::function<void(Range)> on_acquire, std::function<void(Range)> on_release)
-    : stock_{{}, std::move(on_acquire), std::move(on_release), mutex},
-      slabs_(backend, options.kind, options.shareable, stock_),
+Heap::Heap(Backend& backend, const Options& options, MemoryEvents events)
+    : supply_mutex(backend.survives_fork_and_exit()),
+      events_(std::move(events)),
+      idle_(backend.survives_fork_and_exit()),
+      slabs_(backend, options.kind, options.shareable, idle_, events_),
       pages_only_(options.backing == Backing::kPages) {
   PageMapper* mapper = backend.page_mapper(options.kind);
   if (mapper == nullptr || options.shareable || options.backing == Backing::kSlabs) return;
-  if (pages_only_ || mapper->recommended()) {
-    pages_.emplace(backend, *mapper, options.capacity, stock_);
-  }
+  if (!pages_only_ && !mapper->recommended()) return;
+  pages_.emplace(backend, *mapper, options.capacity, idle_, events_);
+  maps_pages_ = true;
+  can_map_twice_ = mapper->can_map_twice();
 }
 
-Result<bool> Heap::Lend(const Need& need, std::size_t wanted,
-                        absl::FunctionRef<Result<void>(const Extent&)> borrower) {
-  Range source = stock_.idle.Widen({need.tail.end, need.tail.end});
-  source.begin = need.tail.end;
-  Address block = AlignUp(need.tail.begin, need.alignment);
-  if (source.empty() || block + need.bytes > source.end) {
-    const std::optional<Range> fit =
-        stock_.idle.BestFit(need.bytes, need.alignment, pages_ ? pages_->frontier() : 0);
-    if (!fit) return false;
-    block = AlignUp(fit->begin, need.alignment);
-    source = {block, fit->end};
-  }
-  const Address end = AlignUp(std::max(block + need.bytes, source.begin + wanted), kGranule);
-  const Range loan = {source.begin, std::min(source.end, end)};
-  RangeSet::Node node = stock_.idle.Erase(loan);
-  absl::Cleanup undo = [&] { stock_.idle.Insert(loan, std::move(node)); };
-  USMM_TRY(borrower(ExtentOf(loan)));
-  std::move(undo).Cancel();
-  return true;
-}
-
-Result<void> Heap::Grow(const Need& need, std::size_t limit, bool tight) {
-  const absl::Cleanup recount = [this] { Recount(); };
+Result<std::size_t> Heap::Grow(const Need& need, Allowance allowance, const Holdings& holdings,
+                               std::vector<Range>& gained) {
+  const absl::Cleanup recount = [this] {
+    supply_mutex.AssumeHeld();
+    Recount();
+  };
   slabs_.NoteFinishedFree();
-  return GrowEitherSupply(need, {CountReserved(), limit, tight});
-}
-
-Result<void> Heap::GrowEitherSupply(const Need& need, const Allowance& allowance) {
+  allowance.reserved = CountReserved();
+  allowance.headroom = std::min(allowance.headroom, allowance.room());
   if (pages_ && (pages_only_ || allowance.limit >= pages_->granularity())) {
-    Result<void> grown = pages_->Grow(need, allowance);
-    pages_work_ |= grown.ok();
-    const bool cannot_map = grown.code() == ErrorCode::kUnsupported ||
-                            (!pages_work_ && grown.code() != ErrorCode::kOutOfMemory);
-    if (pages_only_ || !cannot_map) return grown;
+    Result<std::size_t> moved = pages_->Grow(need, allowance, holdings, gained);
+    pages_work_ |= moved.ok();
+    const bool cannot_map = moved.code() == ErrorCode::kUnsupported ||
+                            (!pages_work_ && moved.code() != ErrorCode::kOutOfMemory);
+    maps_pages_ = pages_only_ || !cannot_map;
+    if (maps_pages_) return moved;
+    allowance.reserved = CountReserved();
   }
-  return slabs_.Grow(need, allowance);
+  maps_pages_ = false;
+  USMM_TRY(slabs_.Grow(need, allowance, gained));
+  return std::size_t{0};
 }
 
 Result<std::size_t> Heap::Release(std::size_t bytes, bool may_wait) {
   const std::size_t before = reserved_bytes();
-  const absl::Cleanup recount = [this] { Recount(); };
+  const absl::Cleanup recount = [this] {
+    supply_mutex.AssumeHeld();
+    Recount();
+  };
   slabs_.NoteFinishedFree();
   if (pages_) USMM_TRY(pages_->Release(bytes));
   if (may_wait || !slabs_.free_waits()) {
@@ -70,16 +60,16 @@ Result<std::size_t> Heap::Release(std::size_t bytes, bool may_wait) {
 }
 
 void Heap::Abandon() const {
-  if (pages_) pages_->ForEach(stock_.on_release);
-  slabs_.ForEach(stock_.on_release);
+  if (pages_) pages_->table().Abandon();
+  slabs_.Abandon();
 }
 
 Result<void> Heap::SetPeerAccess(const std::shared_ptr<Backend>& peer, bool allowed) {
-  return pages_ ? pages_->SetPeerAccess(peer, allowed) : Result<void>();
+  return pages_ ? pages_->table().SetPeerAccess(peer, allowed) : Result<void>();
 }
 
 std::size_t Heap::CountReserved() const {
-  return slabs_.reserved_bytes() + (pages_ ? pages_->reserved_bytes() : 0);
+  return slabs_.reserved_bytes() + (pages_ ? pages_->table().bytes() : 0);
 }
 
 void Heap::Recount() {

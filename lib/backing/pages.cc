@@ -2,220 +2,261 @@
 
 #include <algorithm>
 #include <bit>
-#include <iterator>
+#include <ranges>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "lib/base/host_heap.h"
 #include "lib/base/try.h"
+#include "lib/base/tune.h"
 
 namespace usmm::internal {
 namespace {
 
-// A driver call costs the same for a page of any size, but one live byte pins a whole page. So
-// pages are a share of what the pool could reach: large while most of the device is to be had, and
-// small once a cap, another program or the pool's own size suggests that they will have to move.
-constexpr std::size_t kLargePagesInPool = 1024;
-constexpr std::size_t kSmallPagesInPool = 4096;
-constexpr std::size_t kLargestPage = 32 * kMiB;
-
-// Small requests grow the pool by a step, which keeps the calls few and the overshoot small.
-constexpr std::size_t kStepsInPool = 32;
-constexpr std::size_t kSmallestStep = 2 * kMiB;
-constexpr std::size_t kLargestStep = 8 * kMiB;
+// A driver call costs the same for a page of any size, but one live byte pins a whole page. So a
+// page is a share of the request that it is made for. It is smaller once a cap or a full device
+// makes every byte count.
+#define kPagesInRequest TUNE("T_PIR", 4)
+#define kLargestPage (TUNE("T_MAXP", 64) * kMiB)
+#define kPagesInCappedPool TUNE("T_CAPP", 1024)
+constexpr std::size_t kPagesInFullPool = 4096;
+// The page of small blocks, and what growth is rounded to: a huge page of the CPU's.
+constexpr std::size_t kStep = 2 * kMiB;
 
 constexpr std::size_t kBytesBetweenLooks = 512 * kMiB;
-constexpr std::size_t kAddressesPerByte = 4;
+
+template <typename T>
+void SortByAddress(std::vector<T>& items) {
+  std::ranges::sort(items, {}, [](const T& item) { return item.range.begin; });
+}
 
 }  // namespace
 
-Pages::Pages(Backend& backend, PageMapper& mapper, std::size_t capacity, Stock& stock)
+Pages::Pages(Backend& backend, PageMapper& mapper, std::size_t capacity, IdleMemory& idle,
+             const MemoryEvents& events)
     : backend_(backend),
       mapper_(mapper),
       granularity_(std::max(mapper.granularity(), kGranule)),
       capacity_(capacity),
-      stock_(stock) {}
+      idle_(idle),
+      addresses_(mapper, granularity_),
+      table_(mapper, events) {}
 
 Pages::~Pages() {
-  if (!pages_.empty()) return;
-  for (const Range& range : reservations_) mapper_.Unreserve(ToPointer(range.begin), range.size());
+  if (table_.bytes() == 0) addresses_.Clear();
 }
 
-Result<void> Pages::Grow(const Need& need, const Allowance& allowance) {
-  std::optional<Range> plan = Plan(need);
+Result<std::size_t> Pages::Grow(const Need& need, const Allowance& allowance,
+                                const Holdings& holdings, std::vector<Range>& gained) {
+  CheckInvariants();
+  // Addresses that will not unmap are passed over. A trim reports why.
+  (void)table_.UnmapOldAddresses();
+  std::vector<Piece> movable;
+  if (allowance.headroom < need.bytes + 2 * granularity_) {
+    movable = FreePieces(holdings.surrender ? &holdings : nullptr);
+  }
+  USMM_ASSIGN(const PagePlan plan, Plan(need, allowance, holdings, movable));
+
+  // New pages come first, so that nothing has moved if the device turns out to be full.
+  USMM_TRY(CreatePages(plan.growth, ChoosePageSize(need, allowance), gained));
+  for (const Range& range : plan.growth) {
+    if (need.zone == kSmallZone && !allowance.tight) {
+      mapper_.ExpectDenseUse(ToPointer(range.begin), range.size());
+    }
+  }
+  for (const PagePlan::Move& move : plan.moves) {
+    USMM_TRY(MovePage(move, movable, holdings, gained));
+  }
+  const Range window = {AlignDown(plan.window.begin, kGranule), AlignUp(plan.window.end, kGranule)};
+  for (const Range& idle : idle_.Ranges(need.zone)) {
+    if (!idle.Overlaps(window)) continue;
+    ReserveFor(gained, gained.size() + 1);
+    if (idle_.Take(idle.Clip(window))) gained.push_back(idle.Clip(window));
+  }
+  return plan.moves.size();
+}
+
+Result<PagePlan> Pages::Plan(const Need& need, const Allowance& allowance, const Holdings& holdings,
+                             const std::vector<Piece>& movable) {
+  const std::vector<SparePage> spare = SparePagesIn(movable);
+  std::size_t spare_bytes = 0;
+  std::size_t largest_spare = 0;
+  for (const SparePage& page : spare) {
+    spare_bytes += page.range.size();
+    largest_spare = std::max(largest_spare, page.range.size());
+  }
+  std::vector<Span> spans = SpansFor(need.zone, holdings);
+  std::optional<PagePlan> plan = PlanPages(need, spans, spare, allowance.headroom, granularity_);
   if (!plan) {
-    if (need.bytes > allowance.room()) return NoRoom(need.bytes, allowance);
-    USMM_TRY(ReserveAddresses(need));
-    plan = Plan(need);
-  }
-  if (plan->empty()) return {};
-  if (plan->size() > allowance.room()) return NoRoom(plan->size(), allowance);
-
-  const std::size_t page_size = ChoosePageSize(plan->size(), allowance);
-  if (!allowance.tight) {
-    const std::size_t step =
-        std::min({std::clamp(allowance.reserved / kStepsInPool, kSmallestStep, kLargestStep),
-                  page_size, allowance.room(), unmapped_.Around(plan->begin).end - plan->begin});
-    // Ending on a round address lets the system use huge pages.
-    const Address round_end = AlignDown(plan->begin + step, std::max(kSmallestStep, granularity_));
-    plan->end =
-        std::max(plan->end,
-                 round_end >= plan->end ? round_end : plan->begin + AlignDown(step, granularity_));
-  }
-
-  USMM_TRY(MapPages(*plan, page_size));
-  if (need.bytes < kSmallestStep && !allowance.tight)
-    mapper_.ExpectDenseUse(ToPointer(plan->begin), plan->size());
-  mapped_since_look_ += plan->size();
-  return {};
-}
-
-Result<void> Pages::MapPages(Range range, std::size_t page_size) {
-  RangeSet::Node node = RangeSet::Node::New();
-  Range mapped = {range.begin, range.begin};
-  const absl::Cleanup finish = [&] {
-    // All at once, so that no other thread takes the first pages while the last are mapped.
-    if (!mapped.empty()) stock_.idle.Insert(mapped, std::move(node));
-    if (mapped == range) return;
-    mapped_since_look_ = kUnlimited;
-    // A page that will not unmap stays in the stock, where a later trim finds it.
-    IfHeapAllows([&] {
-      for (Address undo = mapped.begin; undo < mapped.end; undo += page_size) (void)UnmapPage(undo);
-    });
-  };
-  while (mapped != range) {
-    const Address end = std::min(mapped.end + page_size, range.end);
-    USMM_TRY(MapPage({mapped.end, end}));
-    mapped.end = end;
-  }
-  return {};
-}
-
-std::optional<Range> Pages::Plan(const Need& need) const {
-  std::optional<Range> best;
-  for (const Range& hole : unmapped_.SmallestFirst()) {
-    Range window = stock_.idle.Widen(hole);
-    if (window.begin == need.tail.end && !stock_.idle.IsWall(window.begin)) {
-      window.begin = need.tail.begin;
+    if (need.bytes > allowance.room() + spare_bytes) {
+      return NoRoom(need.bytes - spare_bytes, allowance);
     }
-    if (!window.Fits(need.bytes, need.alignment)) continue;
-    const Address begin = AlignUp(window.begin, need.alignment);
-    const Range missing = {std::max(hole.begin, AlignDown(begin, granularity_)),
-                           std::min(hole.end, AlignUp(begin + need.bytes, granularity_))};
-    if (missing.empty()) return Range();
-    if (!best || missing.size() < best->size()) best = missing;
+    IdleMemory::RegionNodes nodes;
+    const Need with_overhang = {need.bytes + largest_spare, need.alignment, need.zone};
+    USMM_ASSIGN(const Range region, addresses_.Extend(with_overhang, allowance.limit));
+    idle_.AddRegion(region, need.zone, std::move(nodes));
+    spans = {{region, /*vacant=*/true}};
+    plan = PlanPages(need, spans, spare, allowance.headroom, granularity_);
   }
-  return best;
+  if (plan->growth_bytes > allowance.room()) return NoRoom(plan->growth_bytes, allowance);
+  if (plan->growth.empty() || allowance.tight) return *std::move(plan);
+
+  // Where the granularity is finer than a step, the last page is rounded up if there is room.
+  Range& last = plan->growth.back();
+  const Address vacant_end = std::ranges::find_if(spans, [&](const Span& span) {
+                               return span.range.Contains(last.begin);
+                             })->range.end;
+  const std::size_t step = std::min(kStep, std::bit_floor(allowance.limit / 16 + 1));
+  const std::size_t room = AlignDown(allowance.room() - plan->growth_bytes, granularity_);
+  if (last.end >= plan->window.end) {
+    last.end =
+        std::min({AlignUp(last.end, std::max(step, granularity_)), vacant_end, last.end + room});
+  }
+  return *std::move(plan);
 }
 
-Result<void> Pages::ReserveAddresses(const Need& need) {
-  const std::size_t least =
-      AlignUp(need.bytes + SaturatingSub(need.alignment, granularity_), granularity_);
-  ReserveFor(reservations_, reservations_.size() + 1);
-  RangeSet::WallNodes idle_walls = RangeSet::NewWalls();
-  RangeSet::WallNodes unmapped_walls = RangeSet::NewWalls();
-  RangeSet::Node node = RangeSet::Node::New();
-  for (std::size_t bytes = kAddressesPerByte * capacity_;; bytes /= 4) {
-    bytes = std::max(least, AlignUp(bytes, granularity_));
-    const Result<void*> base = mapper_.Reserve(bytes, std::max(granularity_, 2 * kMiB));
-    if (base) {
-      const Range reservation = {ToAddress(*base), ToAddress(*base) + bytes};
-      reservations_.push_back(reservation);
-      stock_.idle.AddRegion(reservation, std::move(idle_walls));
-      unmapped_.AddRegion(reservation, std::move(unmapped_walls));
-      unmapped_.Insert(reservation, std::move(node));
-      return {};
-    }
-    if (bytes / 4 < std::max(least / 4 + 1, granularity_)) {
-      Error error = base.error();
-      error.code = ErrorCode::kUnsupported;
-      return error;
+std::vector<Pages::Piece> Pages::FreePieces(const Holdings* holdings) const {
+  std::vector<Piece> pieces;
+  for (const Zone zone : kAllZones) {
+    for (const Range& range : idle_.Ranges(zone)) pieces.push_back({range, std::nullopt});
+    if (holdings == nullptr) continue;
+    for (const Range& range : holdings->free[zone]) {
+      if (!range.Granules().empty()) pieces.push_back({range.Granules(), zone});
     }
   }
+  SortByAddress(pieces);
+  return pieces;
 }
 
-std::size_t Pages::ChoosePageSize(std::size_t bytes, const Allowance& allowance) {
+std::vector<SparePage> Pages::SparePagesIn(const std::vector<Piece>& pieces) const {
+  std::vector<SparePage> spare;
+  for (auto piece = pieces.begin(); piece != pieces.end();) {
+    Range hole = {piece->range.begin, piece->range.begin};
+    for (; piece != pieces.end() && piece->range.begin <= hole.end; ++piece) {
+      hole.end = std::max(hole.end, piece->range.end);
+    }
+    if (hole.size() < granularity_) continue;
+    for (const Range& page : table_.PagesWithin(hole)) spare.push_back({page, hole.size()});
+  }
+  return spare;
+}
+
+std::vector<Span> Pages::SpansFor(Zone zone, const Holdings& holdings) const {
+  std::vector<Span> spans;
+  for (const AddressSpace::Region& region : addresses_.regions()) {
+    if (region.zone != zone) continue;
+    for (const Range& range : table_.VacantWithin(region.range)) spans.push_back({range, true});
+  }
+  for (const Range& range : idle_.Ranges(zone)) spans.push_back({range});
+  for (const Range& range : holdings.free[zone]) spans.push_back({range});
+  SortByAddress(spans);
+  // Another thread may have recalled some of the holdings since they were listed.
+  Address end = 0;
+  std::erase_if(spans, [&](const Span& span) {
+    if (span.range.begin < end) return true;
+    end = span.range.end;
+    return false;
+  });
+  return spans;
+}
+
+std::size_t Pages::ChoosePageSize(const Need& need, const Allowance& allowance) {
   if (mapped_since_look_ >= kBytesBetweenLooks) {
-    const Result<std::size_t> free = stock_.Unlocked([this] { return backend_.FreeBytes(); });
+    const Result<std::size_t> free = backend_.FreeBytes();
     attainable_ = free ? allowance.reserved + *free : capacity_;
     mapped_since_look_ = 0;
   }
-  const std::size_t reach =
-      allowance.tight ? allowance.reserved + bytes : std::min(attainable_, allowance.limit);
-  const bool roomy = !allowance.tight && reach > allowance.reserved + capacity_ / 3 &&
-                     allowance.limit == capacity_;
-  const std::size_t share = reach / (roomy ? kLargePagesInPool : kSmallPagesInPool);
-  return std::max(granularity_, std::bit_floor(std::min(share, kLargestPage)));
+  const std::size_t reach = std::min(attainable_, allowance.limit);
+  const bool roomy = allowance.limit == capacity_ && reach > allowance.reserved + capacity_ / 3;
+  std::size_t largest = roomy ? kLargestPage : std::min(kLargestPage, reach / kPagesInCappedPool);
+  if (allowance.tight)
+    largest = std::min(largest, (allowance.reserved + need.bytes) / kPagesInFullPool);
+  const std::size_t wanted = std::max(need.bytes / kPagesInRequest, kStep);
+  return std::max(granularity_, std::bit_floor(std::min(wanted, largest)));
 }
 
-Result<PageMapper::Page> Pages::CreatePage(Range range) const {
-  void* address = ToPointer(range.begin);
-  USMM_ASSIGN(const PageMapper::Page token, mapper_.Map(address, range.size()));
-  absl::Cleanup unmap = [&] {
-    IfHeapAllows([&] { (void)mapper_.Unmap(address, range.size(), token); });
+// After a failure, `gained` keeps only the pages that would not go back.
+Result<void> Pages::CreatePages(const std::vector<Range>& ranges, std::size_t page_size,
+                                std::vector<Range>& gained) {
+  const std::size_t first = gained.size();
+  absl::Cleanup undo = [&] {
+    mapped_since_look_ = kUnlimited;
+    const auto goes_back = [&](Range page) {
+      return Succeeds([&] { return table_.Release(page.begin); });
+    };
+    const auto created = gained.begin() + static_cast<std::ptrdiff_t>(first);
+    gained.erase(std::remove_if(created, gained.end(), goes_back), gained.end());
   };
-  for (const std::shared_ptr<Backend>& peer : peers_) {
-    USMM_TRY(mapper_.SetPeerAccess(address, range.size(), *peer, true));
+  for (const Range& range : ranges) {
+    for (Address begin = range.begin; begin < range.end; begin += page_size) {
+      const Range page = {begin, std::min(begin + page_size, range.end)};
+      ReserveFor(gained, gained.size() + 1);
+      USMM_TRY(table_.Create(page));
+      gained.push_back(page);
+      mapped_since_look_ += page.size();
+    }
   }
-  std::move(unmap).Cancel();
-  return token;
-}
-
-Result<void> Pages::MapPage(Range range) {
-  PageMap::node_type entry = NewNode<PageMap>();
-  RangeSet::Node node = RangeSet::Node::New();
-  USMM_ASSIGN(const PageMapper::Page token, stock_.Unlocked([&] { return CreatePage(range); }));
-  entry.key() = range.begin;
-  entry.mapped() = {range.end, token};
-  pages_.insert(std::move(entry));
-  mapped_bytes_ += range.size();
-  unmapped_.Erase(range, std::move(node));
-  stock_.on_acquire(range);
+  std::move(undo).Cancel();
   return {};
 }
 
-Result<void> Pages::UnmapPage(Address begin) {
-  const auto page = pages_.find(begin);
-  const Range range = {begin, page->second.end};
-  if (stock_.idle.Around(begin).end < range.end)
-    return {};  // Lent out during an earlier unmapping.
-  RangeSet::Node node = RangeSet::Node::New();
-  USMM_TRY(stock_.Release(range, [&]() -> Result<bool> {
-    USMM_TRY(mapper_.Unmap(ToPointer(begin), range.size(), page->second.token));
-    return true;
-  }));
-  pages_.erase(page);
-  mapped_bytes_ -= range.size();
-  unmapped_.Insert(range, std::move(node));
-  return {};
+// The page's pieces wait in `gained` until it has moved, so that no failure loses them. If another
+// thread has taken one, the page stays, and the caller finds that its need is not met yet.
+Result<void> Pages::MovePage(const PagePlan::Move& move, const std::vector<Piece>& pieces,
+                             const Holdings& holdings, std::vector<Range>& gained) {
+  const std::size_t first = gained.size();
+  Points after;
+  auto piece = std::ranges::partition_point(
+      pieces, [&](const Piece& other) { return other.range.end <= move.page.begin; });
+  for (Address next = move.page.begin; next < move.page.end; ++piece) {
+    if (piece == pieces.end() || piece->range.begin > next) return {};
+    const Range part = piece->range.Clip({next, move.page.end});
+    if (part.empty()) continue;
+    ReserveFor(gained, gained.size() + 1);
+    if (piece->held_in) {
+      std::optional<Points> points = holdings.surrender(part, *piece->held_in);
+      if (!points) return {};
+      after = *std::move(points);
+    } else if (!idle_.Take(part)) {
+      return {};
+    }
+    gained.push_back(part);
+    next = part.end;
+  }
+  const absl::Cleanup update = [&] {
+    if (table_.HasPageAt(move.page.begin)) return;
+    gained.resize(first);
+    if (table_.HasPageAt(move.to)) gained.push_back({move.to, move.to + move.page.size()});
+  };
+  return table_.Move(move.page.begin, move.to, after);
 }
 
 // Small holes go first, since they are the least likely to serve a request as they are. Each is
 // emptied from the top, which keeps what remains of it in one piece.
 Result<void> Pages::Release(std::size_t bytes) {
-  const std::size_t goal = SaturatingSub(mapped_bytes_, bytes);
-  for (const Range& hole : stock_.idle.SmallestFirst()) {
-    for (Address below = hole.end; mapped_bytes_ > goal;) {
-      const auto above = pages_.lower_bound(below);
-      if (above == pages_.begin() || std::prev(above)->first < hole.begin) break;
-      const auto page = std::prev(above);
-      below = page->first;
-      if (page->second.end <= hole.end) USMM_TRY(UnmapPage(below));
-    }
+  CheckInvariants();
+  const std::size_t goal = SaturatingSub(table_.bytes(), bytes);
+  USMM_TRY(table_.UnmapOldAddresses());
+  std::vector<SparePage> spare = SparePagesIn(FreePieces(nullptr));
+  std::ranges::sort(spare, [](const SparePage& a, const SparePage& b) {
+    return std::pair(a.hole_bytes, b.range.begin) < std::pair(b.hole_bytes, a.range.begin);
+  });
+  for (const SparePage& page : spare) {
+    if (table_.bytes() <= goal) break;
+    RangeSet::Node node = RangeSet::Node::New();
+    if (!idle_.Take(page.range)) continue;
+    const absl::Cleanup keep = [&] {
+      if (table_.HasPageAt(page.range.begin)) idle_.Insert(page.range, std::move(node));
+    };
+    USMM_TRY(table_.Release(page.range.begin));
   }
   return {};
 }
 
-Result<void> Pages::SetPeerAccess(const std::shared_ptr<Backend>& peer, bool allowed) {
-  if (allowed) ReserveFor(peers_, peers_.size() + 1);
-  USMM_TRY(stock_.Unlocked([&]() -> Result<void> {
-    for (const auto& [begin, page] : pages_) {
-      USMM_TRY(mapper_.SetPeerAccess(ToPointer(begin), page.end - begin, *peer, allowed));
-    }
-    return {};
-  }));
-  std::erase(peers_, peer);
-  if (allowed) peers_.push_back(peer);
-  return {};
+// Ever more rarely, so that a large pool does not take quadratic time.
+void Pages::CheckInvariants() {
+  [[maybe_unused]] const bool due = ++changes_ < 256 || std::has_single_bit(changes_);
+  USMM_INVARIANT(!due || table_.IsConsistent());
 }
 
 }  // namespace usmm::internal

@@ -1,80 +1,77 @@
 // Memory as pages mapped into reserved addresses.
 //
-// Addresses are plentiful, so a request that fits no hole can always be placed above the rest, and
-// paid for with idle pages released from the holes. That is a page move.
+// Addresses are plentiful, so a request that fits no hole can always be placed somewhere else, and
+// paid for with pages that hold no block. That is a page move.
 #ifndef USMM_LIB_BACKING_PAGES_H_
 #define USMM_LIB_BACKING_PAGES_H_
 
 #include <cstddef>
-#include <functional>
-#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "lib/backing/address_space.h"
+#include "lib/backing/idle_memory.h"
+#include "lib/backing/page_plan.h"
+#include "lib/backing/page_table.h"
 #include "lib/backing/supply.h"
 
 namespace usmm::internal {
 
+// Not thread-safe.
 class Pages {
  public:
   // `capacity` is the most memory that the device could ever give.
-  Pages(Backend& backend, PageMapper& mapper, std::size_t capacity, Stock& stock);
+  Pages(Backend& backend, PageMapper& mapper, std::size_t capacity, IdleMemory& idle,
+        const MemoryEvents& events);
   Pages(const Pages&) = delete;
   Pages& operator=(const Pages&) = delete;
   // Leaves what is still mapped.
   ~Pages();
 
-  // Adds idle memory so that the need can be met. What a failure cannot give back stays idle.
-  // kUnsupported if no addresses can be reserved.
-  Result<void> Grow(const Need& need, const Allowance& allowance);
-  // Gives idle memory back until `bytes` have gone or there is no more.
+  // As those of Heap. Grow is kUnsupported if no addresses can be reserved.
+  Result<std::size_t> Grow(const Need& need, const Allowance& allowance, const Holdings& holdings,
+                           std::vector<Range>& gained);
   Result<void> Release(std::size_t bytes);
-  std::size_t reserved_bytes() const { return mapped_bytes_; }
-  void ForEach(const std::function<void(Range)>& visit) const {
-    for (const auto& [begin, page] : pages_) visit({begin, page.end});
-  }
 
+  PageTable& table() { return table_; }
+  const PageTable& table() const { return table_; }
   std::size_t granularity() const { return granularity_; }
-  // The end of the highest page.
-  Address frontier() const { return pages_.empty() ? 0 : pages_.rbegin()->second.end; }
-
-  // Covers the pages of now and of later.
-  Result<void> SetPeerAccess(const std::shared_ptr<Backend>& peer, bool allowed);
+  bool can_map_twice() const { return mapper_.can_map_twice(); }
 
  private:
-  struct Page {
-    Address end = 0;
-    PageMapper::Page token = 0;
+  // Free memory, and who has it.
+  struct Piece {
+    Range range;
+    std::optional<Zone> held_in;  // Empty if it is idle.
   };
-  using PageMap = std::map<Address, Page>;
 
-  // The fewest unmapped addresses that, with idle memory beside them, would meet the need.
-  std::optional<Range> Plan(const Need& need) const;
-  Result<void> ReserveAddresses(const Need& need);
-  std::size_t ChoosePageSize(std::size_t bytes, const Allowance& allowance);
-  // Maps all of `range` and adds it to the stock, or failing that, unmaps what it can again.
-  Result<void> MapPages(Range range, std::size_t page_size);
-  Result<void> MapPage(Range range);
-  // The driver's part of that, which needs no lock.
-  Result<PageMapper::Page> CreatePage(Range range) const;
-  Result<void> UnmapPage(Address begin);
+  // By address.
+  std::vector<Piece> FreePieces(const Holdings* holdings) const;
+  std::vector<SparePage> SparePagesIn(const std::vector<Piece>& pieces) const;
+  std::vector<Span> SpansFor(Zone zone, const Holdings& holdings) const;
+  Result<PagePlan> Plan(const Need& need, const Allowance& allowance, const Holdings& holdings,
+                        const std::vector<Piece>& movable);
+
+  std::size_t ChoosePageSize(const Need& need, const Allowance& allowance);
+  Result<void> CreatePages(const std::vector<Range>& ranges, std::size_t page_size,
+                           std::vector<Range>& gained);
+  Result<void> MovePage(const PagePlan::Move& move, const std::vector<Piece>& pieces,
+                        const Holdings& holdings, std::vector<Range>& gained);
+  void CheckInvariants();
 
   Backend& backend_;
   PageMapper& mapper_;
   const std::size_t granularity_;
   const std::size_t capacity_;
-  Stock& stock_;
-
-  std::vector<Range> reservations_;
-  RangeSet unmapped_;
-  PageMap pages_;
-  std::size_t mapped_bytes_ = 0;
-  std::vector<std::shared_ptr<Backend>> peers_;
+  IdleMemory& idle_;
+  AddressSpace addresses_;
+  PageTable table_;
 
   // What the pool could reach, as of the last look at the device's free memory.
   std::size_t attainable_ = 0;
   std::size_t mapped_since_look_ = kUnlimited;
+  std::size_t changes_ = 0;  // Calls of Grow and Release.
 };
 
 }  // namespace usmm::internal

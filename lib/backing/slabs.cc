@@ -4,83 +4,136 @@
 #include <iterator>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "lib/base/host_heap.h"
 #include "lib/base/try.h"
 
 namespace usmm::internal {
 namespace {
 
-constexpr std::size_t kStepsInPool = 8;
-constexpr std::size_t kSmallestSlab = 2 * kMiB;  // What GPU drivers round an allocation to.
-constexpr std::size_t kLargestStep = 256 * kMiB;
+constexpr std::size_t kStepsInPool = 32;
+constexpr std::size_t kDriverPage = 2 * kMiB;  // What GPU drivers round an allocation to.
+constexpr std::size_t kLargestStep = 64 * kMiB;
 
 }  // namespace
 
-Result<void> Slabs::Grow(const Need& need, const Allowance& allowance) {
+Slabs::Slabs(Backend& backend, Kind kind, bool shareable, IdleMemory& idle,
+             const MemoryEvents& events)
+    : memory_(backend, kind, shareable),
+      idle_(idle),
+      events_(events),
+      on_device_(kind != Kind::kHost),
+      mutex_(backend.survives_fork_and_exit()) {}
+
+std::size_t Slabs::ChooseSize(const Need& need, std::size_t least,
+                              const Allowance& allowance) const {
+  if (allowance.tight) return least;
+  // Requests that are small beside the pool share a slab, which keeps the driver's calls few.
+  const std::size_t step = std::max(
+      kDriverPage, std::min({allowance.reserved / kStepsInPool, kLargestStep, allowance.headroom}));
+  std::size_t bytes = std::max(least, step / need.bytes * need.bytes);
+  // A buffer that keeps growing leaves a slab behind at each step, and a busy device takes none
+  // back. With a quarter to spare in each, they add up to a few times the largest.
+  const bool outgrew_the_last = last_size_ < least && least < last_size_ + last_size_ / 4;
+  if (outgrew_the_last && allowance.headroom == 0 && allowance.stranded) bytes += bytes / 4;
+  const bool whole_pages = on_device_ || need.zone == kSmallZone;
+  return std::min(AlignUp(bytes, whole_pages ? kDriverPage : kGranule),
+                  AlignDown(allowance.room(), kGranule));
+}
+
+Result<void> Slabs::Grow(const Need& need, const Allowance& allowance, std::vector<Range>& gained) {
   const std::size_t least =
       AlignUp(need.bytes, kGranule) + SaturatingSub(need.alignment, kGranule) + padding_;
   if (least > allowance.room()) return NoRoom(least, allowance);
-  const std::size_t step = std::min(allowance.reserved / kStepsInPool, kLargestStep);
-  const std::size_t bytes = allowance.tight
-                                ? least
-                                : std::min(AlignUp(std::max(least, step), kSmallestSlab),
-                                           AlignDown(allowance.room(), kGranule));
+  const std::size_t bytes = ChooseSize(need, least, allowance);
 
   SlabMap::node_type entry = NewNode<SlabMap>();
-  RangeSet::WallNodes walls = RangeSet::NewWalls();
-  RangeSet::Node node = RangeSet::Node::New();
-  USMM_ASSIGN(void* base, stock_.Unlocked([&] { return memory_.Allocate(bytes); }));
+  IdleMemory::RegionNodes nodes;
+  ReserveFor(gained, gained.size() + 1);
+  USMM_ASSIGN(void* base, memory_.Allocate(bytes));
   const Range slab = {ToAddress(base), ToAddress(base) + bytes};
   const Range usable = slab.Granules();
+  reserved_bytes_ += bytes;
+  if (need.zone != kSmallZone) last_size_ = bytes;
+  events_.on_acquire(slab);
+  if (!usable.empty()) {
+    idle_.AddRegion(usable, need.zone, std::move(nodes));
+    gained.push_back(usable);
+  }
   entry.key() = slab.begin;
   entry.mapped() = slab.end;
-  slabs_.insert(std::move(entry));
-  reserved_bytes_ += bytes;
-  stock_.on_acquire(slab);
-  if (!usable.empty()) {
-    stock_.idle.AddRegion(usable, std::move(walls));
-    stock_.idle.Insert(usable, std::move(node));
+  {
+    const Lock lock(mutex_);
+    slabs_.insert(std::move(entry));
   }
-  if (usable.Fits(need.bytes, need.alignment)) return {};
-
-  // Freeing the slab could wait for the device. It stays for smaller requests or a later release.
-  padding_ = kGranule;
-  return Grow(need, {allowance.reserved + bytes, allowance.limit, allowance.tight});
+  // Freeing a slab that does not serve could wait for the device. It stays for smaller requests.
+  if (!usable.Fits(need.bytes, need.alignment)) padding_ = kGranule;
+  return {};
 }
 
-// A slab that will not go stays idle for the next time, and does not keep the others back.
+// The smallest go first, being the likeliest to have been outgrown. One that will not go stays idle
+// for the next time, and does not keep the others back.
 Result<void> Slabs::Release(std::size_t bytes) {
   const std::size_t goal = SaturatingSub(reserved_bytes(), bytes);
-  Result<void> outcome = stock_.Unlocked([this] { return memory_.FinishLeaving(); });
-  for (auto next = slabs_.begin(); next != slabs_.end() && reserved_bytes_ > goal;) {
-    const auto entry = next++;
-    const Range slab = {entry->first, entry->second};
-    if (!IsIdle(slab)) continue;
-    const Result<bool> released = stock_.Release(slab, [&] { return memory_.Free(slab); });
-    if (!released) {
-      outcome = released.error();
-      continue;
-    }
-    if (!*released) break;
-    if (!slab.Granules().empty()) stock_.idle.RemoveRegion(slab.Granules());
-    reserved_bytes_ -= slab.size();
-    slabs_.erase(entry);
+  Result<void> outcome = memory_.FinishLeaving();
+  std::vector<Range> idle = IdleSlabs();
+  std::ranges::sort(idle, {}, [](Range slab) { return std::pair(slab.size(), slab.begin); });
+  for (const Range& slab : idle) {
+    if (reserved_bytes_ <= goal) break;
+    const Result<bool> may_go_on = ReleaseSlab(slab);
+    if (!may_go_on) outcome = may_go_on.error();
+    if (may_go_on && !*may_go_on) break;
   }
   return outcome;
 }
 
-bool Slabs::IsIdle(Range slab) const {
+// False if the driver is still busy with an earlier slab.
+Result<bool> Slabs::ReleaseSlab(Range slab) {
   const Range usable = slab.Granules();
-  return usable.empty() || stock_.idle.Around(usable.begin) == usable;
+  RangeSet::Node node = RangeSet::Node::New();
+  if (!usable.empty() && !idle_.Take(usable)) return true;
+  events_.on_release(slab);
+  absl::Cleanup keep = [&] {
+    events_.on_acquire(slab);
+    if (!usable.empty()) idle_.Insert(usable, std::move(node));
+  };
+  USMM_ASSIGN(const bool gone, memory_.Free(slab));
+  if (!gone) return false;
+  std::move(keep).Cancel();
+  reserved_bytes_ -= slab.size();
+  const Lock lock(mutex_);
+  slabs_.erase(slab.begin);
+  if (!usable.empty()) idle_.RemoveRegion(usable);
+  return true;
+}
+
+bool Slabs::IsIdle(Range slab) const {
+  return slab.Granules().empty() || idle_.Contains(slab.Granules());
+}
+
+std::vector<Range> Slabs::IdleSlabs() const {
+  std::vector<Range> idle;
+  const Lock lock(mutex_);
+  for (const auto& [begin, end] : slabs_) {
+    if (IsIdle({begin, end})) idle.push_back({begin, end});
+  }
+  return idle;
 }
 
 bool Slabs::AnyIdle() const {
-  return memory_.leaving_bytes() > 0 ||
-         std::any_of(slabs_.begin(), slabs_.end(),
-                     [this](const auto& slab) { return IsIdle({slab.first, slab.second}); });
+  const Lock lock(mutex_);
+  return memory_.leaving_bytes() > 0 || std::ranges::any_of(slabs_, [this](const auto& slab) {
+           return IsIdle({slab.first, slab.second});
+         });
+}
+
+void Slabs::Abandon() const {
+  const Lock lock(mutex_);
+  for (const auto& [begin, end] : slabs_) events_.on_release({begin, end});
 }
 
 Range Slabs::SlabAround(Address address) const {
+  const Lock lock(mutex_);
   const auto slab = std::prev(slabs_.upper_bound(address));
   return {slab->first, slab->second};
 }

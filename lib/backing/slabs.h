@@ -1,29 +1,29 @@
-// Memory as plain driver allocations, for where pages cannot be mapped. A slab cannot grow or move,
-// and goes back only when all of it is idle.
+// Memory as ordinary driver allocations, for where pages cannot be mapped. A slab cannot grow or
+// move, and goes back only when all of it is idle.
 #ifndef USMM_LIB_BACKING_SLABS_H_
 #define USMM_LIB_BACKING_SLABS_H_
 
 #include <cstddef>
-#include <functional>
 #include <map>
+#include <vector>
 
-#include "lib/backing/plain_memory.h"
+#include "lib/backing/driver_memory.h"
+#include "lib/backing/idle_memory.h"
 #include "lib/backing/supply.h"
+#include "lib/base/mutex.h"
 
 namespace usmm::internal {
 
+// One thread at a time may call Grow, Release and reserved_bytes. Any may call the rest meanwhile.
 class Slabs {
  public:
-  Slabs(Backend& backend, Kind kind, bool shareable, Stock& stock)
-      : memory_(backend, kind, shareable), stock_(stock) {}
+  Slabs(Backend& backend, Kind kind, bool shareable, IdleMemory& idle, const MemoryEvents& events);
 
-  // As those of Pages.
-  Result<void> Grow(const Need& need, const Allowance& allowance);
+  // As those of Heap.
+  Result<void> Grow(const Need& need, const Allowance& allowance, std::vector<Range>& gained);
   Result<void> Release(std::size_t bytes);
+  void Abandon() const;
   std::size_t reserved_bytes() const { return reserved_bytes_ + memory_.leaving_bytes(); }
-  void ForEach(const std::function<void(Range)>& visit) const {
-    for (const auto& [begin, end] : slabs_) visit({begin, end});
-  }
 
   void NoteFinishedFree() { memory_.NoteFinishedFree(); }
   bool free_waits() const { return memory_.free_waits(); }
@@ -35,15 +35,23 @@ class Slabs {
  private:
   using SlabMap = std::map<Address, Address>;  // Begin to end, as the driver gave them.
 
+  std::size_t ChooseSize(const Need& need, std::size_t least, const Allowance& allowance) const;
   bool IsIdle(Range slab) const;
+  std::vector<Range> IdleSlabs() const;
+  Result<bool> ReleaseSlab(Range slab);
 
-  PlainMemory memory_;
-  Stock& stock_;
-  SlabMap slabs_;
+  DriverMemory memory_;
+  IdleMemory& idle_;
+  const MemoryEvents& events_;
+  const bool on_device_;
   std::size_t reserved_bytes_ = 0;
+  std::size_t last_size_ = 0;  // Of the latest slab for large blocks.
   // Real drivers align large allocations to a granule, but do not promise to. Slabs are padded once
   // the driver has shown that it does not.
   std::size_t padding_ = 0;
+
+  mutable Mutex mutex_;  // Before that of the idle memory. Never held across a driver call.
+  SlabMap slabs_ USMM_GUARDED_BY(mutex_);
 };
 
 }  // namespace usmm::internal

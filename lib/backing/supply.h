@@ -1,76 +1,58 @@
-// Where a heap's memory comes from: mapped pages, or slabs. Each of these two supplies puts memory
-// into a Stock and takes it out again, one call at a time, with the stock's mutex held.
+// What the heap and its two supplies, pages and slabs, say to each other.
 #ifndef USMM_LIB_BACKING_SUPPLY_H_
 #define USMM_LIB_BACKING_SUPPLY_H_
 
 #include <cstddef>
 #include <functional>
+#include <optional>
+#include <vector>
 
-#include "absl/cleanup/cleanup.h"
-#include "lib/base/mutex.h"
 #include "lib/base/range.h"
-#include "lib/placement/range_set.h"
+#include "lib/placement/zone.h"
+#include "lib/streams/timeline.h"
 #include "usmm/backend.h"
 
 namespace usmm::internal {
 
-// What a borrower lacks.
+// The place that a request lacks.
 struct Need {
   std::size_t bytes = 0;
   std::size_t alignment = 1;
-  Range tail;  // Free memory of its own, which adjoining memory would extend.
+  Zone zone = kLargeZone;
 };
 
 // How far one step of growth may go.
 struct Allowance {
   std::size_t reserved = 0;
-  std::size_t limit = 0;  // On reserved bytes.
-  bool tight = false;     // Memory is short: take only the need, in pieces that can move.
+  std::size_t limit = 0;     // On reserved bytes.
+  std::size_t headroom = 0;  // The growth that the waste rule allows. Idle pages pay for the rest.
+  bool tight = false;        // Memory has run out: take only the need, in small pages.
+  bool stranded = false;     // Slabs that hold no block could not go back to pay for it.
 
   std::size_t room() const { return SaturatingSub(limit, reserved); }
 };
 
-// The error of growing by more than the allowance. It names no driver, and has the shortfall as its
-// requested bytes.
+// The free memory of the one who has the need, which its own earlier work may still be using.
+struct Holdings {
+  PerZone<std::vector<Range>> free;
+  // Takes some of those granules from their holder, and returns what they wait for. Empty if they
+  // are no longer free, or may not move. Unset if none may move.
+  std::function<std::optional<Points>(Range, Zone)> surrender;
+};
+
+// Told of each page or slab as its addresses come into use, and just before that ends.
+struct MemoryEvents {
+  std::function<void(Range)> on_acquire = [](Range) {};
+  std::function<void(Range)> on_release = [](Range) {};
+};
+
+// The error of growing by more than the limit allows. It names no driver, and has the shortfall as
+// its requested bytes.
 inline Error NoRoom(std::size_t bytes, const Allowance& allowance) {
   Error error(ErrorCode::kOutOfMemory, "");
   error.requested_bytes = bytes - allowance.room();
   return error;
 }
-
-// What the supplies of one heap have in common.
-struct Stock {
-  RangeSet idle;  // Backed, lent to no one, and in use by no work.
-  // Told of each page or slab as it comes from the driver, and just before it goes back.
-  std::function<void(Range)> on_acquire;
-  std::function<void(Range)> on_release;
-
-  Mutex& mutex;  // Guards `idle`.
-
-  // Other threads lend and return idle memory while the driver works.
-  template <typename DriverCall>
-  auto Unlocked(DriverCall call) {
-    mutex.unlock();
-    const absl::Cleanup relock = [this] { mutex.lock(); };
-    return call();
-  }
-
-  // Gives back a page or slab whose granules are all idle. `give_back` says whether it has gone.
-  template <typename DriverCall>
-  Result<bool> Release(Range range, DriverCall give_back) {
-    const Range usable = range.Granules();
-    RangeSet::Node node = RangeSet::Node::New();
-    if (!usable.empty()) idle.Erase(usable);
-    absl::Cleanup keep = [&] {
-      on_acquire(range);
-      if (!usable.empty()) idle.Insert(usable, std::move(node));
-    };
-    on_release(range);
-    Result<bool> given = Unlocked(give_back);
-    if (given && *given) std::move(keep).Cancel();
-    return given;
-  }
-};
 
 }  // namespace usmm::internal
 

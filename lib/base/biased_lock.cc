@@ -8,8 +8,10 @@
 namespace usmm::internal {
 namespace {
 
-// The barrier takes microseconds, so threads that take turns must earn the favour over many calls.
-constexpr int kLongestStreakNeeded = 16384;
+// Withdrawing the favour takes microseconds, which a turn of this many entries repays. After such a
+// turn the next thread is favoured almost at once. After shorter ones, it has to earn that.
+constexpr std::uint16_t kLongTurn = 512;
+constexpr std::uint16_t kShortestStreakNeeded = 16;
 
 // Spins at first, since holders leave within nanoseconds unless they were preempted.
 template <typename Condition>
@@ -31,7 +33,7 @@ void WaitWhile(Condition condition) {
 
 }  // namespace
 
-constinit BiasedLock::Seat BiasedLock::nobody_;
+constinit BiasedLock::ThreadSlot BiasedLock::nobody_;
 constinit std::atomic<BiasedLock::Listing*> BiasedLock::listings_ = nullptr;
 constinit std::atomic<int> BiasedLock::withdrawing_everywhere_ = 0;
 
@@ -51,14 +53,14 @@ void BiasedLock::lock() {
   if (granted_ && last_thread_ == me) return;
   if (granted_) WithdrawFavour();
 
-  streak_ = last_thread_ == me ? streak_ + 1 : 0;
+  streak_ = last_thread_ == me ? std::min<std::uint16_t>(streak_ + 1, 2 * kLongTurn) : 0;
   last_thread_ = me;
   if (streak_ >= streak_needed_ && system::HasProcessBarrier()) FavourThisThread();
 }
 
 void BiasedLock::FavourThisThread() {
-  Seat* seat = SeatOf(last_thread_);
-  if (seat == nullptr) return;
+  ThreadSlot* slot = SlotOf(last_thread_);
+  if (slot == nullptr) return;
   if (!listed_) {
     auto* listing = new (std::nothrow) Listing{this, listings_};
     if (listing == nullptr) return;
@@ -66,22 +68,27 @@ void BiasedLock::FavourThisThread() {
     }
     listed_ = true;
   }
-  seat->inside = nullptr;  // A fork may have cut the seat's last thread off halfway in.
+  slot->inside = nullptr;  // A fork may have cut the slot's last thread off halfway in.
   granted_ = true;
-  favoured_.store(seat, std::memory_order_release);
+  entries_at_grant_ = static_cast<std::uint32_t>(slot->entries.load(std::memory_order_relaxed));
+  favoured_.store(slot, std::memory_order_release);
 }
 
 void BiasedLock::WithdrawFavour() {
   // A favour that is gone already needs no barrier, once the thread that took it has run its own.
   const bool gone = favoured_.exchange(&nobody_) == &nobody_ && withdrawing_everywhere_ == 0;
   if (!gone && !system::ProcessBarrier()) WithdrawEveryFavour();
-  const Seat& seat = *SeatOf(last_thread_);
-  WaitWhile([&] { return seat.inside.load(std::memory_order_acquire) == this; });
+  const ThreadSlot& slot = *SlotOf(last_thread_);
+  WaitWhile([&] { return slot.inside.load(std::memory_order_acquire) == this; });
   granted_ = false;
-  streak_needed_ = static_cast<std::uint16_t>(std::min(streak_needed_ * 4, kLongestStreakNeeded));
+  const std::uint32_t turn =
+      static_cast<std::uint32_t>(slot.entries.load(std::memory_order_relaxed)) - entries_at_grant_;
+  streak_needed_ = turn >= kLongTurn ? kShortestStreakNeeded
+                                     : std::min<std::uint16_t>(streak_needed_ * 4, 2 * kLongTurn);
+  streak_ = 0;
 }
 
-// It leaves the wait for each seat to the next thread that takes that lock.
+// It leaves the wait for each slot to the next thread that takes that lock.
 void BiasedLock::WithdrawEveryFavour() {
   ++withdrawing_everywhere_;
   for (const Listing* listing = listings_; listing != nullptr; listing = listing->next) {
@@ -91,18 +98,18 @@ void BiasedLock::WithdrawEveryFavour() {
   --withdrawing_everywhere_;
 }
 
-// A new thread often has the identity of a dead one, and takes over its seat, so the list stays as
-// short as the most threads alive at once. Null if a new seat finds no heap.
-BiasedLock::Seat* BiasedLock::SeatOf(const void* thread) {
-  static constinit std::atomic<Seat*> seats = nullptr;
-  for (Seat* seat = seats; seat != nullptr; seat = seat->next) {
-    if (seat->thread == thread) return seat;
+// A new thread often has the identity of a dead one, and takes over its slot, so the list stays as
+// short as the most threads alive at once. Null if a new slot finds no heap.
+BiasedLock::ThreadSlot* BiasedLock::SlotOf(const void* thread) {
+  static constinit std::atomic<ThreadSlot*> slots = nullptr;
+  for (ThreadSlot* slot = slots; slot != nullptr; slot = slot->next) {
+    if (slot->thread == thread) return slot;
   }
-  Seat* seat = new (std::nothrow) Seat{thread, nullptr, seats};
-  if (seat == nullptr) return nullptr;
-  while (!seats.compare_exchange_weak(seat->next, seat)) {
+  ThreadSlot* slot = new (std::nothrow) ThreadSlot{thread, nullptr, 0, slots};
+  if (slot == nullptr) return nullptr;
+  while (!slots.compare_exchange_weak(slot->next, slot)) {
   }
-  return seat;
+  return slot;
 }
 
 }  // namespace usmm::internal

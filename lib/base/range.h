@@ -2,6 +2,7 @@
 #ifndef USMM_LIB_BASE_RANGE_H_
 #define USMM_LIB_BASE_RANGE_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -42,6 +43,11 @@ struct Range {
   std::size_t size() const { return end - begin; }
   bool empty() const { return begin >= end; }
   bool Contains(Address address) const { return begin <= address && address < end; }
+  bool Overlaps(Range other) const { return begin < other.end && other.begin < end; }
+  // The part that lies inside `bounds`; may be empty.
+  Range Clip(Range bounds) const {
+    return {std::max(begin, bounds.begin), std::min(end, bounds.end)};
+  }
   bool Fits(std::size_t bytes, std::size_t alignment) const {
     return AlignUp(begin, alignment) + bytes <= end;
   }

@@ -4,6 +4,7 @@
 #include <linux/membarrier.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -110,6 +111,12 @@ std::size_t PageSize() { return static_cast<std::size_t>(getpagesize()); }
 
 std::size_t PhysicalMemory() {
   return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * PageSize();
+}
+
+std::size_t AddressSpaceLimit() {
+  rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+  getrlimit(RLIMIT_AS, &limit);
+  return std::min<std::size_t>(limit.rlim_cur, kAddressLimit / 2);  // The rest is the kernel's.
 }
 
 std::size_t CacheSize() {

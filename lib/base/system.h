@@ -11,6 +11,8 @@ namespace usmm::internal::system {
 
 std::size_t PageSize();
 std::size_t PhysicalMemory();
+// The addresses that the process may use: RLIMIT_AS, or all that there are.
+std::size_t AddressSpaceLimit();
 // One core's first-level data cache.
 std::size_t CacheSize();
 

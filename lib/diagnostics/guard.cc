@@ -35,7 +35,7 @@ void AwaitBriefly(const Points& points) {
 
 }  // namespace
 
-Guard::Guard(DeviceStreams& device, std::unique_ptr<Allocator> inner)
+GuardAllocator::GuardAllocator(DeviceStreams& device, std::unique_ptr<Allocator> inner)
     : inner_(std::move(inner)),
       mutex_(device.backend().survives_fork_and_exit()),
       canaries_(device) {
@@ -43,7 +43,7 @@ Guard::Guard(DeviceStreams& device, std::unique_ptr<Allocator> inner)
 }
 
 // The inner block is one that is usable at once, since the canaries are written outside any order.
-Result<void*> Guard::Allocate(const Request& request) {
+Result<void*> GuardAllocator::Allocate(const Request& request) {
   const Lock lock(mutex_);
   QuarantineFinished();
   if (request.attempt != Request::Attempt::kFirst) Evict(0, 0);
@@ -63,7 +63,7 @@ Result<void*> Guard::Allocate(const Request& request) {
   return ToPointer(block.begin);
 }
 
-Result<void> Guard::Free(Address block, Disposal& disposal) {
+Result<void> GuardAllocator::Free(Address block, Disposal& disposal) {
   using State = BlockRegistry::State;
   USMM_TRY(disposal.MarkStream());
   if (!disposal.parked) AwaitBriefly(disposal.after);
@@ -89,11 +89,11 @@ Result<void> Guard::Free(Address block, Disposal& disposal) {
   return finding;
 }
 
-void Guard::QuarantineFinished() {
+void GuardAllocator::QuarantineFinished() {
   Points awaited;
   unfinished_.ListAwaited(awaited);
   Poll(awaited);
-  unfinished_.Drain(AllPassed, [&](Freed freed) {
+  unfinished_.Drain(AllPassed, [&](Freed freed, const Points&) {
     // The latest block stays whatever its size.
     Evict(kQuarantineBlocks - 1, kQuarantineBytes);
     Inspect(freed, CanaryBefore(freed.block));
@@ -105,7 +105,7 @@ void Guard::QuarantineFinished() {
   });
 }
 
-void Guard::Evict(std::size_t blocks, std::size_t bytes) {
+void GuardAllocator::Evict(std::size_t blocks, std::size_t bytes) {
   for (; quarantine_.size() > blocks || quarantined_bytes_ > bytes; quarantine_.pop_front()) {
     const Freed& freed = quarantine_.front();
     if (freed.poisoned) Inspect(freed, Poisoned(freed.block));
@@ -115,7 +115,7 @@ void Guard::Evict(std::size_t blocks, std::size_t bytes) {
   }
 }
 
-void Guard::Inspect(const Freed& freed, Range marks) {
+void GuardAllocator::Inspect(const Freed& freed, Range marks) {
   const Result<std::optional<Address>> damage = canaries_.FindDamage(marks);
   if (!damage || !*damage) return;
   const Address address = **damage;
@@ -129,7 +129,7 @@ void Guard::Inspect(const Freed& freed, Range marks) {
              static_cast<std::ptrdiff_t>(address - freed.block.begin)));
 }
 
-Result<void> Guard::TakeFinding() {
+Result<void> GuardAllocator::TakeFinding() {
   if (findings_.empty()) return {};
   Result<void> finding = findings_.front();
   findings_.pop_front();
@@ -137,19 +137,19 @@ Result<void> Guard::TakeFinding() {
 }
 
 // A free that waits for nothing needs neither the heap nor a stream, and so cannot fail.
-void Guard::GiveBack(Range allocation) {
+void GuardAllocator::GiveBack(Range allocation) {
   Disposal idle;
   (void)inner_->Free(allocation.begin, idle);
 }
 
-Points Guard::Awaited() {
+Points GuardAllocator::Awaited() {
   Points awaited;
   const Lock lock(mutex_);
   unfinished_.ListAwaited(awaited);
   return awaited;
 }
 
-Result<std::size_t> Guard::Trim(std::size_t bytes_to_keep, bool may_wait) {
+Result<std::size_t> GuardAllocator::Trim(std::size_t bytes_to_keep, bool may_wait) {
   const Lock lock(mutex_);
   const std::size_t before = inner_->Stats().reserved_bytes;
   QuarantineFinished();
@@ -159,21 +159,22 @@ Result<std::size_t> Guard::Trim(std::size_t bytes_to_keep, bool may_wait) {
   return SaturatingSub(before, inner_->Stats().reserved_bytes);
 }
 
-PoolStats Guard::Stats() {
+PoolStats GuardAllocator::Stats() {
   PoolStats stats = inner_->Stats();
   stats.pending_bytes = unfinished_.bytes();
+  stats.graph_bytes = unfinished_.graph_bytes();
   blocks_.CopyFigures(tally_, stats);
   return stats;
 }
 
-Result<void> Guard::ResetPeaks() {
+Result<void> GuardAllocator::ResetPeaks() {
   blocks_.ResetPeak(tally_);
   return inner_->ResetPeaks();
 }
 
-void Guard::set_pool(const std::weak_ptr<PoolState>& pool) {
-  Allocator::set_pool(pool);
-  inner_->set_pool(pool);
+void GuardAllocator::set_owner(const std::weak_ptr<void>& owner) {
+  Allocator::set_owner(owner);
+  inner_->set_owner(owner);
 }
 
 }  // namespace usmm::internal

@@ -18,9 +18,9 @@ namespace usmm::internal {
 
 // Damage is reported once, as kCorruption, by the first call after it is found. A Free that returns
 // it has freed its block all the same.
-class Guard final : public Allocator {
+class GuardAllocator final : public Allocator {
  public:
-  Guard(DeviceStreams& device, std::unique_ptr<Allocator> inner);
+  GuardAllocator(DeviceStreams& device, std::unique_ptr<Allocator> inner);
 
   Result<void*> Allocate(const Request& request) override;
   Result<void> Free(Address block, Disposal& disposal) override;
@@ -37,6 +37,7 @@ class Guard final : public Allocator {
     return inner_->Reserve(bytes, budget);
   }
   Result<std::size_t> Trim(std::size_t bytes_to_keep, bool may_wait) override;
+  std::size_t trim_wanted() const override { return inner_->trim_wanted(); }
   ReleaseNeeds release_needs() override { return inner_->release_needs(); }
   void Close() override { inner_->Close(); }
   void Abandon() override {
@@ -59,8 +60,8 @@ class Guard final : public Allocator {
   bool IsEmpty() override { return inner_->IsEmpty(); }
 
   NativePool native() const override { return inner_->native(); }
-  Address PlainAllocationOf(Address block) override { return inner_->PlainAllocationOf(block); }
-  void set_pool(const std::weak_ptr<PoolState>& pool) override;
+  Address DriverAllocationOf(Address block) override { return inner_->DriverAllocationOf(block); }
+  void set_owner(const std::weak_ptr<void>& owner) override;
 
  private:
   struct Freed {

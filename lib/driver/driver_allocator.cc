@@ -18,7 +18,7 @@ DriverAllocator::DriverAllocator(DeviceStreams& device, std::unique_ptr<DriverSo
       limit_(options.limit),
       mutex_(device.backend().survives_fork_and_exit()) {
   tally_.allocator = this;
-  tally_.quick = options.quick && pool_ != nullptr;
+  tally_.quick = options.allows_hits && pool_ != nullptr;
 }
 
 Result<void*> DriverAllocator::Allocate(const Request& request) {
@@ -36,19 +36,21 @@ Result<void*> DriverAllocator::Allocate(const Request& request) {
   return ToPointer(block);
 }
 
-Result<void*> DriverAllocator::AllocateQuickly(StreamState* stream, std::size_t bytes) {
+// The general path repeats a call that has failed, and explains the error.
+void* DriverAllocator::TryAllocate(StreamKey /*key*/, StreamState* stream, std::size_t bytes) {
   if (pool_ == nullptr || stream == nullptr || !IsOwnNativeStream(*stream) ||
       deferred_.bytes() + tally_.parked_bytes > 0 || !Charge(bytes)) {
     return nullptr;
   }
   absl::Cleanup refund = [&] { charged_ -= bytes; };
   BlockRegistry::Removed record = blocks_.Prepare(tally_);
-  USMM_ASSIGN(void* base, pool_->Allocate(bytes, stream->native));
-  const Range block = {ToAddress(base), ToAddress(base) + bytes};
+  const Result<void*> base = pool_->Allocate(bytes, stream->native);
+  if (!base) return nullptr;
+  const Range block = {ToAddress(*base), ToAddress(*base) + bytes};
   blocks_.Add(std::move(record), block, block, stream);
   NoteAllocation();
   std::move(refund).Cancel();
-  return base;
+  return *base;
 }
 
 void* DriverAllocator::AllocateWithoutGrowing(const Request& request) {
@@ -59,7 +61,7 @@ void* DriverAllocator::AllocateWithoutGrowing(const Request& request) {
 }
 
 // No reference to the pool is held: its charge for the block keeps it alive, and is dropped last.
-bool DriverAllocator::FreeQuickly(StreamState& stream, Address block) {
+bool DriverAllocator::TryFree(StreamState& stream, Address block) {
   BlockRegistry& blocks = BlockRegistry::OfDriverStrategy();
   if (!blocks.ever_used() || stream.type != StreamState::Type::kNative ||
       !stream.TakesDriverCalls())
@@ -183,7 +185,7 @@ void DriverAllocator::Collect() {
   std::unique_lock lock(mutex_);
   const auto batches = deferred_.Take(AllPassed);
   lock.unlock();
-  for (const auto& batch : batches) {
+  for (const auto& [key, batch] : batches) {
     for (const Freed& freed : batch.items) source_->Recycle(freed.allocation);
   }
 }
@@ -222,6 +224,7 @@ PoolStats DriverAllocator::Stats() {
   PoolStats stats;
   blocks_.CopyFigures(tally_, stats);
   stats.pending_bytes += deferred_.bytes();
+  stats.graph_bytes = deferred_.graph_bytes();
   std::optional<DriverPool::Usage> usage;
   IfHeapAllows([&] {
     if (const Result<DriverPool::Usage> counted = source_->Usage()) usage = *counted;

@@ -26,19 +26,19 @@ class DriverAllocator final : public Allocator {
     Kind kind = Kind::kDevice;
     std::size_t limit = 0;      // On live bytes.
     std::size_t alignment = 0;  // What the driver gives unasked.
-    bool quick = true;          // Whether frees may take the shortcut.
+    bool allows_hits = true;
   };
 
   DriverAllocator(DeviceStreams& device, std::unique_ptr<DriverSource> source,
                   const Options& options);
 
-  // A shortcut, for every such pool of the process: frees a block on the stream that allocated it,
+  // The hit, for every such pool of the process: frees a block on the stream that allocated it,
   // which is not capturing. False if the block needs Free, which then meets any failure. It never
   // throws.
-  static bool FreeQuickly(StreamState& stream, Address block);
+  static bool TryFree(StreamState& stream, Address block);
 
+  void* TryAllocate(StreamKey key, StreamState* stream, std::size_t bytes) override;
   Result<void*> Allocate(const Request& request) override;
-  Result<void*> AllocateQuickly(StreamState* stream, std::size_t bytes) override;
   void* AllocateWithoutGrowing(const Request& request) override;
   Result<void> Free(Address block, Disposal& disposal) override;
   Result<void> Annotate(Address block, NotesChange change) override {
@@ -70,7 +70,7 @@ class DriverAllocator final : public Allocator {
 
   NativePool native() const override { return pool_ != nullptr ? pool_->native() : nullptr; }
   bool allocates_on_stream() const override { return pool_ != nullptr; }
-  Address PlainAllocationOf(Address block) override { return blocks_.AllocationOf(block).begin; }
+  Address DriverAllocationOf(Address block) override { return blocks_.AllocationOf(block).begin; }
 
  private:
   using Record = BlockRegistry::Record;

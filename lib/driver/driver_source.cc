@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
-#include "lib/backing/plain_memory.h"
+#include "lib/backing/driver_memory.h"
 #include "lib/base/host_heap.h"
 #include "lib/base/mutex.h"
 #include "lib/base/relaxed.h"
@@ -219,7 +219,7 @@ class Plain final : public DriverSource {
     return true;
   }
 
-  PlainMemory memory_;
+  DriverMemory memory_;
   Mutex mutex_;  // A leaf.
   BySize kept_;
   BySize spare_nodes_;  // One for each allocation that is not kept, so that keeping it cannot fail.
@@ -237,7 +237,7 @@ Result<std::unique_ptr<DriverSource>> PooledSource(DeviceStreams& device,
   return std::make_unique<Pooled>(device, std::move(pool), std::move(requests), std::move(frees));
 }
 
-std::unique_ptr<DriverSource> PlainSource(Backend& backend, Kind kind, bool shareable) {
+std::unique_ptr<DriverSource> DirectSource(Backend& backend, Kind kind, bool shareable) {
   return std::make_unique<Plain>(backend, kind, shareable);
 }
 

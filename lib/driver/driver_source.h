@@ -37,7 +37,7 @@ class DriverSource : public Interface {
 
 Result<std::unique_ptr<DriverSource>> PooledSource(DeviceStreams& device,
                                                    std::unique_ptr<DriverPool> pool);
-std::unique_ptr<DriverSource> PlainSource(Backend& backend, Kind kind, bool shareable);
+std::unique_ptr<DriverSource> DirectSource(Backend& backend, Kind kind, bool shareable);
 
 }  // namespace usmm::internal
 

@@ -39,8 +39,8 @@ Range OwnPages(const Block& block, Range range) {
 }
 
 Result<void> Send(const Block& block, Range pages, Advice advice) {
-  return block.pool->device().backend().transfers().Advise(ToPointer(pages.begin), pages.size(),
-                                                           advice);
+  return PoolOf(block).device().backend().transfers().Advise(ToPointer(pages.begin), pages.size(),
+                                                             advice);
 }
 
 }  // namespace
@@ -55,7 +55,7 @@ Result<void> GiveAdvice(const Block& block, Range range, Advice advice) {
   }
   // Noted first, since that can fail for the heap. A driver that refuses the advice would refuse to
   // clear it too, and so keep the block from ever being reused.
-  Allocator& allocator = block.pool->allocator();
+  Allocator& allocator = PoolOf(block).allocator();
   USMM_TRY(
       allocator.Annotate(block.range.begin, [&](Notes& notes) { notes.advice_to_clear |= bit; }));
   absl::Cleanup take_back = [&] {

@@ -43,10 +43,10 @@ Result<void> DecideWaits(const Block& block, FreeForm form, const ResolvedStream
   Points& after = disposal.after;
   const StreamState* freed_on = stream != nullptr ? stream->state : nullptr;
   const bool idle = form == FreeForm::kIdle;
-  DeviceState& device = block.pool->device();
+  DeviceState& device = PoolOf(block).device();
 
   if (form == FreeForm::kPlain)
-    USMM_TRY(device.MarkAllWork(block.pool->kind(), block.range.begin, after));
+    USMM_TRY(device.MarkAllWork(PoolOf(block).kind(), block.range.begin, after));
   if (form == FreeForm::kParked)
     USMM_TRY(device.streams().MarkAllWorkEverywhere(/*freed=*/0, after));
   if (stream != nullptr) {
@@ -57,7 +57,7 @@ Result<void> DecideWaits(const Block& block, FreeForm form, const ResolvedStream
 
   // Even for an idle block, a vendor's pool must have finished allocating it.
   if (block.stream != nullptr && block.stream.get() != freed_on &&
-      (!idle || block.pool->allocator().allocates_on_stream())) {
+      (!idle || PoolOf(block).allocator().allocates_on_stream())) {
     after.push_back(block.stream->WorkSoFar());
   }
   if (block.notes != nullptr && !idle) {
@@ -73,7 +73,7 @@ Result<void> NoteUse(const Block& block, const ResolvedStream& stream) {
   // A Stream can also go on using the block after its capture has ended.
   const SharedStream real =
       stream.named != nullptr ? stream.named->shared_from_this() : WorkBeforeCapture(block, stream);
-  return block.pool->allocator().Annotate(block.range.begin, [&](Notes& notes) {
+  return PoolOf(block).allocator().Annotate(block.range.begin, [&](Notes& notes) {
     for (const SharedStream& use : {real, stream.state->shared_from_this()}) {
       const auto is_same = [&](const SharedStream& known) {
         return known->timeline == use->timeline;

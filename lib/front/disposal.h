@@ -1,6 +1,6 @@
 // The one place that decides what a freed block has to wait for.
 //
-// The shortcuts in memory.cc stand for its simplest answer: with no notes and no capture, a block
+// The hits in hits.h stand for its simplest answer: with no notes and no capture, a block
 // waits for the stream that frees it and the one that allocated it.
 #ifndef USMM_LIB_FRONT_DISPOSAL_H_
 #define USMM_LIB_FRONT_DISPOSAL_H_

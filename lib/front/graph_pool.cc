@@ -15,14 +15,12 @@ namespace internal {
 
 // What the handles share. It is the first hold on the group's lifetime.
 struct GraphPoolState {
-  explicit GraphPoolState(std::shared_ptr<DeviceState> owner)
-      : device(std::move(owner)), members(device->backend()) {}
+  explicit GraphPoolState(std::shared_ptr<DeviceState> owner) : device(std::move(owner)) {}
   ~GraphPoolState() { group->lifetime()->Release(); }
 
   const std::shared_ptr<DeviceState> device;
   const std::shared_ptr<CaptureGroup> group =
       std::make_shared<CaptureGroup>(std::make_shared<GraphLifetime>());
-  CaptureFollowers members;
 };
 
 }  // namespace internal
@@ -45,7 +43,7 @@ Result<void> GraphPool::Join(StreamRef stream) const {
                               state_->device->info().id, ") that created the graph pool"));
   }
   return device.JoinCapture(Access::Unwrap(stream), Access::HandleOf(stream),
-                            Access::IsBorrowed(stream), state_->group, state_->members);
+                            Access::IsBorrowed(stream), state_->group);
 }
 
 std::vector<GraphPool::Block> GraphPool::blocks() const {

@@ -1,5 +1,6 @@
 #include "lib/front/locate.h"
 
+#include "lib/arena/arena.h"
 #include "lib/front/outside_blocks.h"
 #include "lib/front/pool_state.h"
 #include "lib/strategy/block_registry.h"
@@ -21,12 +22,14 @@ Block LocateInPools(Address address) {
 
 Located Locate(Address address) {
   Located found = {LocateInPools(address)};
-  if (found.pool != nullptr) {
+  if (found.owner != nullptr) {
+    found.pool = &PoolOf(found);
     found.kind = found.pool->kind();
     found.device = &found.pool->device();
   } else if (found.state == Block::State::kForeign) {
     if (const std::optional<OutsideBlock> outside = OutsideBlocks::Get().Around(address)) {
-      found = {{Block::State::kLive, outside->range}, outside->kind, outside->device.get()};
+      found = {
+          {Block::State::kLive, outside->range}, nullptr, outside->kind, outside->device.get()};
     }
   }
   return found;

@@ -7,7 +7,10 @@
 
 namespace usmm::internal {
 
+class PoolState;
+
 struct Located : Block {
+  PoolState* pool = nullptr;  // The block's owner, if it has one.
   // Set for a live block, also one with no pool.
   Kind kind = Kind::kDevice;
   DeviceState* device = nullptr;

@@ -1,10 +1,9 @@
 #include "usmm/memory.h"
 
-#include "lib/arena/owner_map.h"
 #include "lib/base/try.h"
-#include "lib/driver/driver_allocator.h"
 #include "lib/front/access.h"
 #include "lib/front/disposal.h"
+#include "lib/front/hits.h"
 #include "lib/front/locate.h"
 #include "lib/front/pool_state.h"
 #include "lib/front/process.h"
@@ -29,21 +28,9 @@ Result<void> FreeChecked(void* pointer, FreeForm form, const StreamRef* stream) 
   return block.pool->Free(block, form, stream);
 }
 
-// These two keep the other paths, and the stack that they need, out of the fastest one.
-[[gnu::noinline]] Result<void> FreeSlowly(void* block, StreamRef stream) {
+// Keeps the general path, and the stack that it needs, out of the hit.
+[[gnu::noinline]] Result<void> FreeInGeneral(void* block, StreamRef stream) {
   return FreeChecked(block, FreeForm::kOnStream, &stream);
-}
-
-[[gnu::noinline]] Result<void> FreeQuickly(void* block, StreamRef stream) {
-  internal::StreamState& state = Access::Unwrap(stream);
-  internal::Lane* lane = internal::OwnerMap::Find(ToAddress(block));
-  if (lane == nullptr) {
-    const bool freed = internal::DriverAllocator::FreeQuickly(state, ToAddress(block));
-    return freed ? Result<void>() : FreeSlowly(block, stream);
-  }
-  if (lane != state.free_hint && lane->FreesQuicklyOn(&state))
-    state.free_hint.store(lane, std::memory_order_release);
-  return lane->TryFreeOn(state, ToAddress(block)) ? Result<void>() : FreeSlowly(block, stream);
 }
 
 std::optional<PointerInfo> Describe(const Located& block) {
@@ -56,16 +43,10 @@ std::optional<PointerInfo> Describe(const Located& block) {
 }  // namespace
 
 [[gnu::flatten]] Result<void> FreeAsync(void* block, StreamRef stream) {
-  const internal::StreamState& state = Access::Unwrap(stream);
-  // A bare handle's stand-in is never marked as used.
-  if (!state.used || internal::AnyProcessFlag() || state.MayBeDiverted()) [[unlikely]] {
-    return FreeSlowly(block, stream);
-  }
-  internal::Lane* lane = state.free_hint.load(std::memory_order_acquire);
-  if (lane != nullptr && lane->TryFree(&state, ToAddress(block))) [[likely]] {
+  if (internal::TryFree(ToAddress(block), stream)) [[likely]] {
     return {};
   }
-  return FreeQuickly(block, stream);
+  return FreeInGeneral(block, stream);
 }
 
 std::uint64_t internal::SerialOf(const Pool& pool) { return Access::Unwrap(pool).serial(); }
@@ -80,7 +61,7 @@ Result<void> internal::FreeInDestructor(void* block, std::uint64_t pool_serial,
   // No reset destroys the default stream's handle, so its frees need not ask the driver about one.
   const StreamState& state = Access::Unwrap(*stream);
   const bool handle_lives = &state == &state.device.default_stream() || state.device.IsUsable();
-  return handle_lives ? FreeAsync(block, *stream) : FreeSlowly(block, *stream);
+  return handle_lives ? FreeAsync(block, *stream) : FreeInGeneral(block, *stream);
 }
 
 Result<void> Free(void* block) { return FreeChecked(block, FreeForm::kPlain, nullptr); }

@@ -90,7 +90,7 @@ bool PlainFrees::Retire() {
 PlainFrees::Backlog PlainFrees::CallersBacklog() {
   Backlog backlog;
   const Lock lock(mutex_);
-  for (const auto& batch : unfinished_.batches()) {
+  for (const auto& [key, batch] : unfinished_.batches()) {
     if (CoversCaller(batch.after)) continue;
     if (backlog.bytes == 0) backlog.oldest = batch.after;
     backlog.bytes += batch.bytes;

@@ -6,6 +6,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "lib/base/try.h"
 #include "lib/front/access.h"
+#include "lib/front/hits.h"
 #include "lib/front/pool_state.h"
 #include "usmm/memory.h"
 #include "usmm/transfer.h"
@@ -20,17 +21,10 @@ constexpr std::size_t kDefaultRowAlignment = 512;
 // How long a trim waits for work that is about to finish.
 constexpr std::chrono::milliseconds kTrimPatience(5);
 
-// These two keep the other paths, and the stack that they need, out of the fastest one.
-[[gnu::noinline]] Result<void*> AllocateSlowly(PoolState& pool, std::size_t bytes,
-                                               std::size_t alignment, StreamRef stream) {
+// Keeps the general path, and the stack that it needs, out of the hit.
+[[gnu::noinline]] Result<void*> AllocateInGeneral(PoolState& pool, std::size_t bytes,
+                                                  std::size_t alignment, StreamRef stream) {
   return pool.Allocate(bytes, alignment, &stream);
-}
-
-[[gnu::noinline]] Result<void*> AllocateQuickly(PoolState& pool, std::size_t bytes,
-                                                std::size_t alignment, StreamRef stream) {
-  Result<void*> block = pool.allocator().AllocateQuickly(&Access::Unwrap(stream), bytes);
-  if (block ? *block != nullptr : block.code() != ErrorCode::kOutOfMemory) return block;
-  return AllocateSlowly(pool, bytes, alignment, stream);
 }
 
 Result<std::size_t> Multiply(const PoolState& pool, std::size_t count, std::size_t size,
@@ -70,29 +64,19 @@ Result<void> ZeroAtOnce(const PoolState& pool, void* block, std::size_t bytes) {
 
 [[gnu::flatten]] Result<void*> Pool::AllocateAsync(std::size_t bytes, StreamRef stream,
                                                    std::size_t alignment) const {
-  PoolState& pool = *state_;
-  const internal::StreamState& state = Access::Unwrap(stream);
-  if (!pool.IsQuick(bytes, alignment, &state)) [[unlikely]] {
-    return AllocateSlowly(pool, bytes, alignment, stream);
+  if (void* block = internal::TryAllocate(*state_, bytes, alignment, stream)) [[likely]] {
+    return block;
   }
-  if (const internal::Address block = pool.TryAllocate(state, bytes)) [[likely]] {
-    return internal::ToPointer(block);
-  }
-  return AllocateQuickly(pool, bytes, alignment, stream);
+  return AllocateInGeneral(*state_, bytes, alignment, stream);
 }
 
 void* Pool::TryAllocateAsync(std::size_t bytes, StreamRef stream) const {
-  internal::StreamState& state = Access::Unwrap(stream);
-  if (!state_->IsQuick(bytes, 0, &state)) return nullptr;
-  if (const internal::Address hit = state_->TryAllocate(state, bytes))
-    return internal::ToPointer(hit);
-  const Result<void*> block = state_->allocator().AllocateQuickly(&state, bytes);
-  return block ? *block : nullptr;
+  return internal::TryAllocate(*state_, bytes, 0, stream);
 }
 
 Result<void*> Pool::Allocate(std::size_t bytes, std::size_t alignment) const {
-  void* block = state_->IsQuick(bytes, alignment, nullptr)
-                    ? *state_->allocator().AllocateQuickly(nullptr, bytes)
+  void* block = state_->MayHit(bytes, alignment, nullptr)
+                    ? state_->allocator().TryAllocate(internal::kNoStream, nullptr, bytes)
                     : nullptr;
   if (block == nullptr) {
     USMM_ASSIGN(block, state_->Allocate(bytes, alignment, nullptr));

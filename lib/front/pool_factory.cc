@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "lib/arena/arena.h"
 #include "lib/base/try.h"
 #include "lib/diagnostics/guard.h"
 #include "lib/driver/driver_allocator.h"
@@ -49,18 +50,23 @@ Rounding ChooseRounding(const DeviceState& device, Kind kind, const PoolOptions&
   if (device.backend().checker() != nullptr) rounding.padding = rounding.unit;
   // Where untouched padding costs nothing, it buys blocks that start on pages touched before.
   const PageMapper* mapper = device.backend().page_mapper(kind);
-  rounding.graded = mapper != nullptr && mapper->faults_on_touch();
+  rounding.size_classes = mapper != nullptr && mapper->faults_on_touch();
   return rounding;
 }
 
 std::unique_ptr<Arena> MakeArena(const DeviceState& device, Kind kind, const PoolOptions& options,
-                                 bool quick) {
+                                 bool allows_hits) {
   Arena::Options arena;
   arena.heap = {kind, *options.backing, options.shareable, device.capacity(kind)};
   arena.limit = PoolState::LimitFor(device, kind, options.max_size);
+  arena.release_threshold = options.release_threshold;
+  arena.device_is_idle = [&streams = device.streams(), kind] {
+    const Result<bool> idle = streams.AwaitIdle(kind, kNoWait);
+    return idle && *idle;
+  };
   arena.checker = device.backend().checker();
   arena.rounding = ChooseRounding(device, kind, options);
-  arena.quick = quick;
+  arena.allows_hits = allows_hits;
   return std::make_unique<Arena>(device.backend(), arena);
 }
 
@@ -76,7 +82,7 @@ Result<std::unique_ptr<DriverSource>> MakeDriverSource(const DeviceState& device
   const bool vendor_pool = kind == Kind::kDevice && !options.shareable;
   if (vendor_pool && options.max_size > 0) USMM_TRY(backend.CheckDriverCap());
   if (!vendor_pool || pools == nullptr) {
-    return PlainSource(backend, kind, options.shareable);
+    return DirectSource(backend, kind, options.shareable);
   }
   USMM_ASSIGN(std::unique_ptr<DriverPool> pool, pools->Create(options.max_size));
   USMM_TRY(pool->SetReleaseThreshold(options.release_threshold));
@@ -89,23 +95,25 @@ Result<Pool> Build(const std::shared_ptr<DeviceState>& device, Kind kind, PoolOp
   USMM_TRY(Complete(*device, kind, options));
 
   std::unique_ptr<Allocator> allocator;
-  const bool quick = !options.guard && !options.on_leaks && device->backend().checker() == nullptr;
+  const bool allows_hits =
+      !options.guard && !options.on_leaks && device->backend().checker() == nullptr;
   if (options.strategy == Strategy::kArena) {
-    allocator = MakeArena(*device, kind, options, quick);
+    allocator = MakeArena(*device, kind, options, allows_hits);
   } else {
     USMM_ASSIGN(auto source, MakeDriverSource(*device, kind, options, adopted));
     allocator = std::make_unique<DriverAllocator>(
         device->streams(), std::move(source),
         DriverAllocator::Options{kind, PoolState::LimitFor(*device, kind, options.max_size),
-                                 device->info().default_alignment, quick});
+                                 device->info().default_alignment, allows_hits});
   }
-  if (options.guard) allocator = std::make_unique<Guard>(device->streams(), std::move(allocator));
+  if (options.guard)
+    allocator = std::make_unique<GuardAllocator>(device->streams(), std::move(allocator));
 
   const Lock lock(device->peer_change_mutex());
   for (const std::shared_ptr<DeviceStreams>& peer : device->peers()) {
     if (kind == Kind::kDevice) USMM_TRY(allocator->SetPeerAccess(peer->shared_backend(), true));
   }
-  return PoolState::Open(device, kind, options, std::move(allocator), quick);
+  return PoolState::Open(device, kind, options, std::move(allocator), allows_hits);
 }
 
 Result<void> ReserveAtStart(PoolState& pool, std::size_t bytes) {

@@ -34,23 +34,22 @@ bool JoinsABatch(FreeForm form, const Disposal& disposal) {
 }  // namespace
 
 Pool PoolState::Open(std::shared_ptr<DeviceState> device, Kind kind, const PoolOptions& options,
-                     std::unique_ptr<Allocator> allocator, bool quick) {
-  auto pool =
-      std::make_shared<PoolState>(std::move(device), kind, options, std::move(allocator), quick);
-  pool->allocator_->set_pool(pool);
+                     std::unique_ptr<Allocator> allocator, bool allows_hits) {
+  auto pool = std::make_shared<PoolState>(std::move(device), kind, options, std::move(allocator),
+                                          allows_hits);
+  pool->allocator_->set_owner(pool);
   // The deleter lives as long as the pool's own weak handle, so it lets go when it runs.
   std::shared_ptr<PoolState> handle(
       pool.get(), [pool](PoolState*) mutable { std::exchange(pool, nullptr)->Close(); });
   pool->handle_ = handle;
   Process::Get().Add(pool);
-  if (pool->needs_upkeep()) Process::Get().RequestUpkeep();
+  if (pool->needs_upkeep()) Process::Get().RequestUpkeep(*pool);
   return Access::Wrap(std::move(handle));
 }
 
 PoolState::PoolState(std::shared_ptr<DeviceState> device, Kind kind, const PoolOptions& options,
-                     std::unique_ptr<Allocator> allocator, bool quick)
-    : quick_arena_(quick ? dynamic_cast<Arena*>(allocator.get()) : nullptr),
-      quick_max_bytes_(quick ? device->info().max_alloc_size[kind] : 0),
+                     std::unique_ptr<Allocator> allocator, bool allows_hits)
+    : largest_hit_(allows_hits ? device->info().max_alloc_size[kind] : 0),
       default_alignment_(device->info().default_alignment),
       backend_(device->backend()),
       device_(std::move(device)),
@@ -117,6 +116,7 @@ Result<void*> PoolState::AllocateUnobserved(std::size_t bytes, std::size_t align
     USMM_TRY(plain_frees_.AwaitRoom(budget));
   }
   Result<void*> block = allocator_->Allocate(request);
+  if (allocator_->trim_wanted() != kUnlimited) Process::Get().RequestUpkeep(*this);
   if (block.code() != ErrorCode::kOutOfMemory) return block;
   return RunOut(*this, request, block.error());
 }
@@ -218,7 +218,7 @@ PoolStats PoolState::Stats() const {
 void PoolState::AfterForkInChild() {
   if (!shareable_) return;
   inherited_ = true;
-  quick_max_bytes_ = 0;
+  largest_hit_ = 0;
 }
 
 Result<void> PoolState::CheckUsable() const {

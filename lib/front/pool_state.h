@@ -9,7 +9,6 @@
 #include <optional>
 #include <string>
 
-#include "lib/arena/arena.h"
 #include "lib/base/process_flags.h"
 #include "lib/diagnostics/leak_list.h"
 #include "lib/front/device_state.h"
@@ -25,24 +24,20 @@ namespace usmm::internal {
 // Thread-safe. pool_upkeep.cc has the part that gives memory back.
 class PoolState : public std::enable_shared_from_this<PoolState> {
  public:
-  // `options` has every choice made. `quick` allows the shortcuts, which no observer hears of.
+  // `options` has every choice made. No observer hears of a hit, so some pools allow none.
   static Pool Open(std::shared_ptr<DeviceState> device, Kind kind, const PoolOptions& options,
-                   std::unique_ptr<Allocator> allocator, bool quick);
+                   std::unique_ptr<Allocator> allocator, bool allows_hits);
 
   PoolState(std::shared_ptr<DeviceState> device, Kind kind, const PoolOptions& options,
-            std::unique_ptr<Allocator> allocator, bool quick);
+            std::unique_ptr<Allocator> allocator, bool allows_hits);
   ~PoolState();
 
-  // Whether a request is valid, has the default alignment, and may take a shortcut.
-  bool IsQuick(std::size_t bytes, std::size_t alignment, const StreamState* stream) const {
-    return bytes - 1 < quick_max_bytes_ &&
+  // Whether a request is valid, has the default alignment, and may be a hit. `watched` is that of
+  // its stream, if any.
+  bool MayHit(std::size_t bytes, std::size_t alignment, const Backend* watched) const {
+    return bytes - 1 < largest_hit_ &&
            (alignment == 0 || (alignment <= default_alignment_ && IsPowerOfTwoOrZero(alignment))) &&
-           !AnyProcessFlag() && (stream == nullptr || !stream->MayBeDiverted()) &&
-           ((stream != nullptr && stream->watched == &backend_) || !backend_.WasReset());
-  }
-  // For such a request: a hit in an arena, or else 0.
-  Address TryAllocate(const StreamState& stream, std::size_t bytes) const {
-    return quick_arena_ != nullptr ? quick_arena_->TryAllocate(&stream, bytes) : 0;
+           !AnyProcessFlag() && (watched == &backend_ || !backend_.WasReset());
   }
 
   Result<void*> Allocate(std::size_t bytes, std::size_t alignment, const StreamRef* stream);
@@ -64,7 +59,10 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   void SetHandler(OutOfMemoryHandler handler);
   PoolStats Stats() const;
 
-  bool needs_upkeep() const { return !abandoned_ && (closed_ || release_threshold_ != kUnlimited); }
+  bool needs_upkeep() const {
+    return !abandoned_ &&
+           (closed_ || release_threshold_ != kUnlimited || allocator_->trim_wanted() != kUnlimited);
+  }
   // It never throws, and blocks only before a caller's context may end.
   void Upkeep(bool device_is_idle = false);
   // After a reset of the device: frees the live blocks too.
@@ -104,8 +102,7 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   TracedRequest ForTrace(std::size_t bytes, std::size_t alignment, std::uint64_t stream) const;
   void Close();
 
-  Arena* const quick_arena_;
-  std::size_t quick_max_bytes_;  // 0 if there are no shortcuts.
+  std::size_t largest_hit_;  // 0 if it allows none.
   const std::size_t default_alignment_;
   Backend& backend_;
 
@@ -133,6 +130,9 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   Mutex handler_mutex_;
   OutOfMemoryHandler handler_;
 };
+
+// For a live block from a pool.
+inline PoolState& PoolOf(const Block& block) { return *static_cast<PoolState*>(block.owner.get()); }
 
 }  // namespace usmm::internal
 

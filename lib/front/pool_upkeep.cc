@@ -64,7 +64,7 @@ Result<void> PoolState::SetReleaseThreshold(std::size_t bytes) {
   USMM_TRY(CheckUsable());
   USMM_TRY(allocator_->SetReleaseThreshold(bytes));
   release_threshold_ = bytes;
-  Process::Get().RequestUpkeep();
+  Process::Get().RequestUpkeep(*this);
   Upkeep();
   return {};
 }
@@ -72,15 +72,18 @@ Result<void> PoolState::SetReleaseThreshold(std::size_t bytes) {
 // A failure here leaves memory cached, and the next upkeep tries again.
 void PoolState::Upkeep(bool device_is_idle) {
   if (!needs_upkeep() || IsGone()) return;
-  if (!closed_ && Stats().reserved_bytes <= release_threshold_) return;
+  const std::size_t bytes_to_keep =
+      closed_ ? 0 : std::min(release_threshold_.load(), allocator_->trim_wanted());
+  if (!closed_ && Stats().reserved_bytes <= release_threshold_ &&
+      bytes_to_keep == release_threshold_)
+    return;
   // This is the last moment at which the caller's context is known to exist, so it is worth a wait.
   const bool last_chance = closed_ && device_->context_may_end() && Stats().live_blocks == 0;
   const Clock::time_point start = last_chance ? device_->ClosingWaitStart() : kNoWait;
   const Clock::time_point deadline = last_chance ? start + wait_limit_ : kNoWait;
   if (!closed_ || !allocator_->IsEmpty()) {
     IfHeapAllows([&] {
-      (void)Trim(closed_ ? 0 : release_threshold_.load(), deadline,
-                 device_is_idle && device_->streams().IsAloneFor(kind_));
+      (void)Trim(bytes_to_keep, deadline, device_is_idle && device_->streams().IsAloneFor(kind_));
     });
   }
   if (last_chance && !allocator_->IsEmpty() && !abandoned_.exchange(true)) {
@@ -94,7 +97,7 @@ void PoolState::DropEverything() {
   if (IsGone()) return;
   for (const Block& block : allocator_->List(Allocator::Listing::kLive)) {
     // Another device's pool may have been given the address since the reset.
-    if (Locate(block.range.begin).pool.get() == this) (void)Free(block, FreeForm::kIdle, nullptr);
+    if (Locate(block.range.begin).pool == this) (void)Free(block, FreeForm::kIdle, nullptr);
   }
   (void)Trim(0, kNoWait, /*device_is_idle=*/true);
 }
@@ -106,7 +109,7 @@ void PoolState::Close() {
   closed_ = true;
   allocator_->Close();
   Upkeep();
-  Process::Get().RequestUpkeep();
+  Process::Get().RequestUpkeep(*this);
 }
 
 }  // namespace usmm::internal

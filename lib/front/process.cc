@@ -17,6 +17,17 @@
 #include "lib/front/pool_state.h"
 
 namespace usmm::internal {
+namespace {
+
+void AppendOpenTo(const DeviceStreams* caller,
+                  const std::map<std::uint64_t, std::shared_ptr<PoolState>>& listed,
+                  std::vector<std::shared_ptr<PoolState>>& pools) {
+  for (const auto& [serial, pool] : listed) {
+    if (pool->device().streams().IsOpenTo(caller)) pools.push_back(pool);
+  }
+}
+
+}  // namespace
 
 Process& Process::Get() {
   static Process& process = *new Process;
@@ -30,41 +41,53 @@ Process::Process() {
 void Process::AfterForkInChild() {
   ++g_forks;
   if (!drivers_.empty()) Set(ProcessFlag::kForked);
-  for (const std::shared_ptr<PoolState>& pool : pools_) pool->AfterForkInChild();
+  for (const auto* pools : {&pools_, &in_upkeep_}) {
+    for (const auto& [serial, pool] : *pools) pool->AfterForkInChild();
+  }
 }
 
 void Process::WatchDriver(const void* driver) {
-  std::unique_lock lock(mutex_);
-  if (std::find(drivers_.begin(), drivers_.end(), driver) != drivers_.end()) return;
-  drivers_.push_back(driver);
-  lock.unlock();
+  {
+    const Lock lock(mutex_);
+    if (std::find(drivers_.begin(), drivers_.end(), driver) != drivers_.end()) return;
+    drivers_.push_back(driver);
+  }
   (void)std::atexit([] { Set(ProcessFlag::kExiting); });
 }
 
 void Process::Abandon(std::shared_ptr<void> object) {
   const Lock lock(mutex_);
-  if (IfHeapAllows([&] { abandoned_.push_back(object); })) return;
+  if (IfHeapAllows([&, &kept = abandoned_] { kept.push_back(object); })) return;
   // A reference whose destructor never runs.
   alignas(std::shared_ptr<void>) std::array<std::byte, sizeof object> place;
   new (place.data()) std::shared_ptr<void>(std::move(object));
 }
 
-void Process::Add(std::shared_ptr<PoolState> pool) {
+void Process::Add(const std::shared_ptr<PoolState>& pool) {
   const Lock lock(mutex_);
-  pools_.push_back(std::move(pool));
+  pools_.emplace(pool->serial(), pool);
 }
 
 void Process::Remove(const PoolState& pool) {
   const Lock lock(mutex_);
-  std::erase_if(pools_, [&](const auto& listed) { return listed.get() == &pool; });
+  pools_.erase(pool.serial());
+  in_upkeep_.erase(pool.serial());
 }
 
 std::vector<std::shared_ptr<PoolState>> Process::Pools(const DeviceStreams* caller) {
   std::vector<std::shared_ptr<PoolState>> pools;
   const Lock lock(mutex_);
-  pools.reserve(pools_.size());
-  std::copy_if(pools_.begin(), pools_.end(), std::back_inserter(pools),
-               [&](const auto& pool) { return pool->device().streams().IsOpenTo(caller); });
+  pools.reserve(pools_.size() + in_upkeep_.size());
+  AppendOpenTo(caller, pools_, pools);
+  AppendOpenTo(caller, in_upkeep_, pools);
+  return pools;
+}
+
+std::vector<std::shared_ptr<PoolState>> Process::PoolsInUpkeep(const DeviceStreams* caller) {
+  std::vector<std::shared_ptr<PoolState>> pools;
+  const Lock lock(mutex_);
+  pools.reserve(in_upkeep_.size());
+  AppendOpenTo(caller, in_upkeep_, pools);
   return pools;
 }
 
@@ -75,15 +98,16 @@ std::vector<std::shared_ptr<PoolState>> Process::PoolsOn(const DeviceStreams& de
   return pools;
 }
 
-void Process::RequestUpkeep() {
+void Process::RequestUpkeep(const PoolState& pool) {
   const Lock lock(mutex_);
+  in_upkeep_.insert(pools_.extract(pool.serial()));
   upkeep_needed_ = true;
 }
 
 // Only upkeep would miss them: an open pool finishes its own when it needs the memory.
 void Process::FinishParkedFrees(const DeviceStreams& caller) {
   if (!upkeep_needed_) return;
-  for (const std::shared_ptr<PoolState>& pool : Pools(&caller)) {
+  for (const std::shared_ptr<PoolState>& pool : PoolsInUpkeep(&caller)) {
     if (!pool->IsGone()) pool->FinishParkedFrees();
   }
 }
@@ -103,12 +127,16 @@ void Process::Upkeep(const DeviceStreams* caller, bool idle) {
   DropFinishedTiles();
   if (!upkeep_needed_) return;
   IfHeapAllows([&] {
-    for (const std::shared_ptr<PoolState>& pool : Pools(caller)) {
+    for (const std::shared_ptr<PoolState>& pool : PoolsInUpkeep(caller)) {
       pool->Upkeep(idle && pool->device().streams().IsSameDevice(*caller));
     }
   });
   const Lock lock(mutex_);
-  upkeep_needed_ = std::any_of(pools_.begin(), pools_.end(), std::mem_fn(&PoolState::needs_upkeep));
+  for (auto next = in_upkeep_.begin(); next != in_upkeep_.end();) {
+    const auto entry = next++;
+    if (!entry->second->needs_upkeep()) pools_.insert(in_upkeep_.extract(entry));
+  }
+  upkeep_needed_ = !in_upkeep_.empty();
 }
 
 USMM_CREATE_AT_LOAD(Process::Get());

@@ -3,6 +3,8 @@
 #ifndef USMM_LIB_FRONT_PROCESS_H_
 #define USMM_LIB_FRONT_PROCESS_H_
 
+#include <cstdint>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -32,7 +34,7 @@ class Process {
   WeakList<OpenDevice>& open_devices() { return open_devices_; }
 
   // The process owns a pool until it is closed and empty.
-  void Add(std::shared_ptr<PoolState> pool);
+  void Add(const std::shared_ptr<PoolState>& pool);
   // The caller holds a reference.
   void Remove(const PoolState& pool);
   // Those that are open to `caller`, as in DeviceStreams::IsOpenTo.
@@ -41,8 +43,10 @@ class Process {
 
   // Applies release thresholds, gives back the memory of closed pools, and closes imports. `caller`
   // is the device that the present call is about, or null, and is `idle` if it has just been waited
-  // for. It neither blocks nor throws.
+  // for. It never throws, and blocks only for a pool that is closing in a context of the caller's.
   void Upkeep(const DeviceStreams* caller, bool idle = false);
+  // Call after a pool has begun to need that. It never throws.
+  void RequestUpkeep(const PoolState& pool);
   // Before a wait for a device, so that the wait covers them too.
   void FinishParkedFrees(const DeviceStreams& caller);
   // Lets go of all that pools and imports held on devices that have been reset, whose addresses the
@@ -50,20 +54,21 @@ class Process {
   void DropResetMemory();
   // Whether that has ever found one.
   static bool any_reset() { return any_reset_; }
-  // Call after a pool has begun to need that.
-  void RequestUpkeep();
 
  private:
   Process();
 
   // Runs while the forking thread holds mutex_.
-  void AfterForkInChild();
+  void AfterForkInChild() USMM_UNCHECKED_LOCKING;
+  std::vector<std::shared_ptr<PoolState>> PoolsInUpkeep(const DeviceStreams* caller);
 
   WeakList<OpenDevice> open_devices_;
   Mutex mutex_;
-  std::vector<const void*> drivers_;
-  std::vector<std::shared_ptr<void>> abandoned_;
-  std::vector<std::shared_ptr<PoolState>> pools_;
+  std::vector<const void*> drivers_ USMM_GUARDED_BY(mutex_);
+  std::vector<std::shared_ptr<void>> abandoned_ USMM_GUARDED_BY(mutex_);
+  // By serial. Each pool is in one of the two, so that upkeep need not look at them all.
+  std::map<std::uint64_t, std::shared_ptr<PoolState>> pools_ USMM_GUARDED_BY(mutex_);
+  std::map<std::uint64_t, std::shared_ptr<PoolState>> in_upkeep_ USMM_GUARDED_BY(mutex_);
   Relaxed<bool> upkeep_needed_ = false;
   static inline constinit Relaxed<bool> any_reset_ = false;
 };

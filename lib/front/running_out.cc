@@ -98,14 +98,18 @@ bool AskHandler(PoolState& pool, const Error& error) {
 Shortage CauseOf(const PoolState& pool, const PoolStats& stats, std::size_t bytes,
                  const Error& failure) {
   const bool capped = pool.max_size() == pool.limit();
+  // What graphs hold is not free memory in pieces.
+  const std::size_t cached =
+      std::min(stats.cached_bytes,
+               SaturatingSub(stats.cached_bytes + stats.pending_bytes, stats.graph_bytes));
   if (DriverRefused(failure)) {
-    if (stats.cached_bytes >= bytes) return Shortage::kFragmentation;
+    if (cached >= bytes) return Shortage::kFragmentation;
     // A vendor's pool keeps the cap too, and counts what it has reserved.
     return capped && stats.reserved_bytes + bytes > pool.limit() ? Shortage::kCap
                                                                  : Shortage::kDeviceFull;
   }
-  if (pool.strategy() == Strategy::kArena && stats.cached_bytes > 0 &&
-      stats.live_bytes + stats.pending_bytes + bytes <= pool.limit()) {
+  if (pool.strategy() == Strategy::kArena && cached > 0 &&
+      stats.reserved_bytes - cached + bytes <= pool.limit()) {
     return Shortage::kFragmentation;
   }
   return capped ? Shortage::kCap : Shortage::kDeviceFull;
@@ -151,6 +155,11 @@ Error ExplainShortage(PoolState& pool, std::size_t bytes, const Error& failure) 
                    ", but ", cause, ". It has ", FormatSize(stats.live_bytes), " live, ",
                    FormatSize(stats.cached_bytes), " cached and ", FormatSize(stats.pending_bytes),
                    " pending; the largest free block is ", FormatSize(error.largest_free_bytes));
+  if (stats.graph_bytes > 0) {
+    absl::StrAppend(&error.message, ". Of the cached and pending memory, ",
+                    FormatSize(stats.graph_bytes),
+                    " is held by graphs: destroy some, or let them share a graph pool");
+  }
   return error;
 }
 

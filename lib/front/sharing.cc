@@ -25,7 +25,7 @@ Result<ExportedBlock> Export(const void* block) {
                  absl::StrCat(found.pool->name(), " is not shareable; create one with ",
                               "PoolOptions::shareable, or set USMM_SHAREABLE=1"));
   }
-  const Address base = found.pool->allocator().PlainAllocationOf(found.range.begin);
+  const Address base = found.pool->allocator().DriverAllocationOf(found.range.begin);
   USMM_ASSIGN(const IpcHandle handle,
               found.device->backend().sharing(found.kind)->Export(ToPointer(base)));
   return ExportedBlock{handle, found.range.begin - base, found.range.size()};

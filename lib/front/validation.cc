@@ -83,9 +83,9 @@ Result<std::size_t> CheckProduct(const DeviceInfo& device, Kind kind, std::size_
 }
 
 Result<void> CheckBlockStart(const Block& block, Address address, const char* action) {
-  if (block.pool != nullptr && address == block.range.begin) return {};
+  if (block.owner != nullptr && address == block.range.begin) return {};
   ErrorCode fault =
-      block.pool != nullptr ? ErrorCode::kInteriorPointer : ErrorCode::kForeignPointer;
+      block.owner != nullptr ? ErrorCode::kInteriorPointer : ErrorCode::kForeignPointer;
   if (block.state == Block::State::kFreed) fault = ErrorCode::kAlreadyFreed;
   Result<void> refusal = TerseFailure(fault);
   IfHeapAllows([&] { refusal = NotAStart(fault, block, address, action); });

@@ -25,7 +25,7 @@ class BlockIndex {
     Address address() const { return AlignDown(key, kSmallestUnit); }
   };
 
-  BlockIndex() { Grow(); }
+  BlockIndex();
 
   // The address's entry, or a vacant one. Valid until the next change.
   Entry& Find(Address address) {
@@ -47,6 +47,9 @@ class BlockIndex {
   // Insert needs room.
   bool has_room() const { return room_ > 0; }
   void Grow();
+  // Whether Shrink would give back most of a large table.
+  bool is_oversized() const;
+  void Shrink();
 
   void Insert(const Entry& entry) {
     std::size_t slot = Home(entry.address());
@@ -74,6 +77,9 @@ class BlockIndex {
   std::size_t slots() const { return entries_.size(); }
 
  private:
+  std::size_t size() const;
+  void Rehash(std::size_t slots);
+
   // Fibonacci hashing.
   std::size_t Home(Address address) const { return (address * 0x9E3779B97F4A7C15) >> shift_; }
 

@@ -1,5 +1,5 @@
-// The blocks inside some extents: a Placement, the index that checks frees, and a small cache of
-// exact sizes. Not thread-safe, and no driver calls.
+// The blocks inside some extents: a Placement for each zone, the index that checks frees, and a
+// small cache of exact sizes. Not thread-safe, and no driver calls.
 #ifndef USMM_LIB_PLACEMENT_BLOCKS_H_
 #define USMM_LIB_PLACEMENT_BLOCKS_H_
 
@@ -20,74 +20,81 @@ class Blocks {
   using Entry = BlockIndex::Entry;
 
   // Flags in an entry's key. A live block with none has a key equal to its address.
-  static constexpr Address kFreed = 1;  // Cached, or waiting for work to finish.
-  static constexpr Address kHuge = 2;   // Entry::bytes has only the low bits of its size.
+  static constexpr Address kFreed = 1;     // Cached, or waiting for work to finish.
+  static constexpr Address kOver4GiB = 2;  // Entry::bytes has only the low bits of its size.
   // For the owner's use.
   static constexpr Address kNoted = 4;
   static constexpr Address kParked = 8;
 
   explicit Blocks(Rounding rounding) : rounding_(rounding) {}
 
-  // These return 0 if there is no room; see Placement::Take and TakeThoroughly.
-  Address Allocate(std::size_t bytes) {
-    Prepare();
-    return AllocatePrepared(bytes);
-  }
-  Address AllocateThoroughly(std::size_t bytes, std::size_t alignment);
-
-  // Whether the tables have room for one more block, as AllocatePrepared needs.
-  bool prepared() const { return index_.has_room() && placement_.has_spare_node(); }
-  Address AllocatePrepared(std::size_t bytes);
+  // Allocates in the request's own zone, in constant time, and takes no host memory. 0 if it finds
+  // no room, or the tables are full.
+  Address TryAllocate(std::size_t bytes);
+  // The same, but it enlarges the tables.
+  Address Allocate(std::size_t bytes);
+  // 0 only if nothing in that zone fits.
+  Address AllocateThoroughly(std::size_t bytes, std::size_t alignment, Zone zone);
 
   // The entry of the block that starts at `address`, or one whose key is 0. Valid until a change.
   Entry& Find(Address address) { return index_.Find(address); }
   // The same for a live block with no flags, or else null.
-  Entry* FindPlain(Address address) { return index_.FindKey(address); }
+  Entry* FindUnflagged(Address address) { return index_.FindKey(address); }
   // The live block around `address`, or null.
   Entry* FindLive(Address address);
   // The size that was requested.
   std::size_t SizeOf(const Entry& entry) const;
+  static Zone ZoneOf(const Entry& entry) { return static_cast<Zone>(entry.node & kZoneBits); }
   // Makes the block's addresses free for Allocate.
-  void Release(Entry& entry) { (entry.key & kHuge) != 0 ? Merge(entry) : ReleasePlain(entry); }
-  void ReleasePlain(Entry& entry);
+  void Release(Entry& entry) {
+    (entry.key & kOver4GiB) != 0 ? Merge(entry) : ReleaseUnder4GiB(entry);
+  }
+  void ReleaseUnder4GiB(Entry& entry);
   // Ends the block's life, but keeps its addresses until Release.
   void Withhold(Entry& entry) { entry.key |= kFreed; }
 
   const MetadataVector<Entry>& entries() const { return index_.entries(); }
 
-  // Secures the host memory for one Add and one allocation, which then cannot throw.
-  void PrepareForAdd();
-  void Add(const Extent& extent);
-  std::vector<Range> RemoveFreeGranules();
-  // Just `bytes` of them, from the best place. Empty if no range has as many.
-  Range RemoveFreeGranules(std::size_t bytes);
+  // Secures the host memory for one Add and one allocation in the zone, which then cannot throw.
+  void PrepareForAdd(Zone zone);
+  void Add(const Extent& extent, Zone zone);
+  // Gives up the whole granules of every free range that has at least `at_least` bytes.
+  std::vector<Range> RemoveFreeGranules(Zone zone, std::size_t at_least);
+  // Gives up exactly these granules, if they are free.
+  bool RemoveIfFree(Range granules, Zone zone);
+  // The tail, and the other free ranges with at least `at_least` bytes.
+  std::vector<Range> FreeRanges(Zone zone, std::size_t at_least);
   // Lets cached blocks merge with their neighbours, if a request is too large for the cache.
   void DrainCacheFor(std::size_t bytes);
+  // Gives back host memory that a burst of blocks has left unused.
+  void ShrinkTables();
 
-  std::size_t unit() const { return rounding_.unit; }
-  std::size_t held_bytes() const { return held_bytes_; }
-  Placement& placement() { return placement_; }
+  const Rounding& rounding() const { return rounding_; }
+  std::size_t held_bytes(Zone zone) const { return held_bytes_[zone]; }
+  Range tail(Zone zone) const { return held_bytes_[zone] > 0 ? placements_[zone].tail() : Range(); }
+  std::size_t LargestFree(Zone zone);
+  // Linear time.
+  bool IsConsistent();
 
  private:
-  Address Index(Placement::Id node, std::size_t bytes);
+  // A Placement::Id is a multiple of its node's size, which leaves these bits of Entry::node free.
+  static constexpr std::uint32_t kZoneBits = 3;
+  static Placement::Id NodeOf(const Entry& entry) { return entry.node & ~kZoneBits; }
+
+  Address Index(Placement::Id node, Zone zone, std::size_t bytes);
   void Merge(Entry& entry);
   void DrainCache();
-  void Prepare();
+  void Prepare(Zone zone);
   void ResizeCache();
 
   Rounding rounding_;
   SizeCache cache_;
-  std::size_t held_bytes_ = 0;
   BlockIndex index_;
-  Placement placement_;
+  PerZone<Placement> placements_;
+  PerZone<std::size_t> held_bytes_ = {};
 };
 
-inline void Blocks::Prepare() {
-  if (!index_.has_room()) index_.Grow();
-  if (!placement_.has_spare_node()) placement_.ReserveNodes(1);
-}
-
-inline Address Blocks::AllocatePrepared(std::size_t bytes) {
+inline Address Blocks::TryAllocate(std::size_t bytes) {
   const std::size_t size = rounding_.Footprint(bytes);
   if (const Address cached = cache_.Pop(size)) {
     Entry& entry = index_.Find(cached);
@@ -95,20 +102,24 @@ inline Address Blocks::AllocatePrepared(std::size_t bytes) {
     entry.bytes = static_cast<std::uint32_t>(bytes);
     return cached;
   }
-  return Index(placement_.Take(size), bytes);
+  const Zone zone = rounding_.ZoneOf(bytes);
+  if (!index_.has_room() || !placements_[zone].has_spare_node()) [[unlikely]] {
+    return 0;
+  }
+  return Index(placements_[zone].Take(size), zone, bytes);
 }
 
-inline Address Blocks::Index(Placement::Id node, std::size_t bytes) {
+inline Address Blocks::Index(Placement::Id node, Zone zone, std::size_t bytes) {
   if (node == Placement::kNone) [[unlikely]] {
     return 0;
   }
-  const Address address = placement_.begin(node);
-  index_.Insert(
-      {address | (bytes > UINT32_MAX ? kHuge : 0), node, static_cast<std::uint32_t>(bytes)});
+  const Address address = placements_[zone].begin(node);
+  index_.Insert({address | (bytes > UINT32_MAX ? kOver4GiB : 0), node | zone,
+                 static_cast<std::uint32_t>(bytes)});
   return address;
 }
 
-inline void Blocks::ReleasePlain(Entry& entry) {
+inline void Blocks::ReleaseUnder4GiB(Entry& entry) {
   if (entry.bytes <= cache_.largest() &&
       cache_.Push(rounding_.Footprint(entry.bytes), entry.address())) {
     entry.key |= kFreed;
@@ -118,9 +129,10 @@ inline void Blocks::ReleasePlain(Entry& entry) {
 }
 
 inline void Blocks::Merge(Entry& entry) {
-  const Placement::Id node = entry.node;
+  Placement& placement = placements_[ZoneOf(entry)];
+  const Placement::Id node = NodeOf(entry);
   index_.Erase(entry);
-  placement_.Release(node);
+  placement.Release(node);
 }
 
 }  // namespace usmm::internal

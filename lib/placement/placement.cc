@@ -8,15 +8,13 @@
 
 namespace usmm::internal {
 
-// The first and the last node are always absent, so every other one has real neighbours.
-Placement::Placement()
-    : nodes_(HeadOf(BinMap::kBins) / sizeof(Node), {.link = kNone}), top_(HeadOf(BinMap::kBins)) {
-  nodes_.emplace_back();
-  At(top_).size = kAddressLimit + kGranule;
-  ReserveNodes(1);
-}
-
 void Placement::ReserveNodes(std::size_t count) {
+  // The first and the last node are always absent, so every other one has real neighbours.
+  if (nodes_.empty()) {
+    nodes_.resize(HeadOf(BinMap::kBins) / sizeof(Node) + 1, {.link = kNone});
+    top_ = HeadOf(BinMap::kBins);
+    At(top_) = {.size = kAddressLimit + kGranule};
+  }
   for (Id id = spare_; id != kNone && count > 0; id = At(id).next) --count;
   for (; count > 0; --count) {
     if ((nodes_.size() + 1) * sizeof(Node) > kTail) throw std::bad_alloc();
@@ -47,19 +45,19 @@ Placement::Id Placement::TakeThoroughly(std::size_t size, std::size_t alignment)
 
 Placement::Id Placement::Carve(Id free, Range range) {
   ReserveNodes(2);
-  if (free != tail_) Unfile(free);
+  if (free != tail_) RemoveFromBin(free);
   if (range.begin > At(free).begin) {
-    File(SplitFront(free, range.begin - At(free).begin, kUsed));
+    AddToBin(SplitFront(free, range.begin - At(free).begin, kUsed));
   }
   const Id used = SplitFront(free, range.size(), kUsed);
-  if (free != tail_) At(free).size > 0 ? File(free) : Discard(free);
+  if (free != tail_) At(free).size > 0 ? AddToBin(free) : Discard(free);
   return used;
 }
 
 void Placement::Add(const Extent& extent) {
   ReserveNodes(kNodesPerAdd);
   const Id gap = Find(extent.range.begin);
-  FileTail();
+  BinTail();
   // An absent node of no size is a wall: it keeps its neighbours from merging.
   if (const std::size_t before = extent.range.begin - At(gap).begin;
       before > 0 || extent.wall_before) {
@@ -71,20 +69,32 @@ void Placement::Add(const Extent& extent) {
   PickTail();
 }
 
-std::vector<Range> Placement::RemoveFreeGranules() {
-  std::vector<Id> holders;
-  for (unsigned bin = occupied_.Next(BinMap::BinOf(kGranule)); bin != BinMap::kNoBin;
-       bin = occupied_.Next(bin + 1)) {
+std::vector<Placement::Id> Placement::FreeNodes(std::size_t at_least) {
+  std::vector<Id> free;
+  for (unsigned bin = occupied_.Next(BinMap::BinOf(std::max(at_least, kSmallestUnit)));
+       bin != BinMap::kNoBin; bin = occupied_.Next(bin + 1)) {
     for (Id id = First(bin); id != kNone; id = At(id).bin_next) {
-      if (!RangeOf(id).Granules().empty()) holders.push_back(id);
+      if (At(id).size >= at_least) free.push_back(id);
     }
   }
-  if (!tail().Granules().empty()) holders.push_back(tail_);
+  if (!tail().empty()) free.push_back(tail_);
+  return free;
+}
 
+std::vector<Range> Placement::FreeRanges(std::size_t at_least) {
+  std::vector<Range> ranges;
+  for (const Id id : FreeNodes(at_least)) ranges.push_back(RangeOf(id));
+  return ranges;
+}
+
+std::vector<Range> Placement::RemoveFreeGranules(std::size_t at_least) {
+  std::vector<Id> holders = FreeNodes(at_least);
+  std::erase_if(holders,
+                [&](Id id) { return At(id).size < at_least || RangeOf(id).Granules().empty(); });
   std::vector<Range> removed;
   removed.reserve(holders.size());
   ReserveNodes(2 * holders.size() + 2);
-  FileTail();
+  BinTail();
   for (const Id id : holders) {
     removed.push_back(RangeOf(id).Granules());
     MakeAbsent(Carve(id, removed.back()));
@@ -93,15 +103,30 @@ std::vector<Range> Placement::RemoveFreeGranules() {
   return removed;
 }
 
-Range Placement::RemoveFreeGranules(std::size_t size) {
+bool Placement::RemoveIfFree(Range range) {
   ReserveNodes(3);
-  const Id taken = TakeThoroughly(size, kGranule);
-  if (taken == kNone) return {};
-  const Range removed = RangeOf(taken);
-  FileTail();
-  MakeAbsent(taken);
+  const Id free = Find(range.begin);
+  if (At(free).link > kTail || RangeOf(free).end < range.end) return false;
+  BinTail();
+  MakeAbsent(Carve(free, range));
   PickTail();
-  return removed;
+  return true;
+}
+
+void Placement::Compact(absl::FunctionRef<void(Address, Id)> moved) {
+  if (nodes_.empty()) return;
+  const Id first = At(kNone).next != kNone ? At(kNone).next : top_;
+  std::size_t count = 1;
+  for (Id id = first; id != top_; id = At(id).next) ++count;
+  Placement compact;
+  compact.ReserveNodes(count);
+  for (Id id = first; id != top_; id = At(id).next) {
+    const Id copy = compact.SplitFront(compact.top_, At(id).size, At(id).link);
+    if (IsBinned(id)) compact.AddToBin(copy);
+    if (id == tail_) compact.tail_ = copy;
+    if (At(id).link == kUsed) moved(At(id).begin, copy);
+  }
+  *this = std::move(compact);
 }
 
 void Placement::MakeAbsent(Id used) {
@@ -116,9 +141,9 @@ void Placement::MakeAbsent(Id used) {
   }
 }
 
-void Placement::FileTail() {
+void Placement::BinTail() {
   if (tail_ == kNone) return;
-  At(tail_).size > 0 ? File(tail_) : Discard(tail_);
+  At(tail_).size > 0 ? AddToBin(tail_) : Discard(tail_);
   tail_ = kNone;
 }
 
@@ -126,7 +151,7 @@ void Placement::PickTail() {
   const Id last = At(top_).prev;
   if (last == kNone) return;
   if (IsBinned(last)) {
-    Unfile(last);
+    RemoveFromBin(last);
     At(last).link = kTail;
     tail_ = last;
   } else {

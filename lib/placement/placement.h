@@ -1,8 +1,8 @@
 // The placement algorithm: which addresses a block gets.
 //
-// Best fit over size bins, splitting exactly and merging at once. The free range at the highest
-// address, the tail, is used last: it is the one that can grow, so a request that it cannot hold
-// costs only the difference.
+// Best fit over size bins, as in TLSF, splitting exactly and merging at once. The free range at the
+// highest address, the tail, is used last: it is the one that can grow, so a request that it cannot
+// hold costs only the difference.
 //
 // Nodes tile the whole address space in order. Each is free, used, or absent (not ours). All
 // metadata is on the host. Not thread-safe, and no driver calls.
@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "lib/base/metadata_vector.h"
 #include "lib/base/range.h"
 #include "lib/placement/bins.h"
@@ -27,7 +28,9 @@ class Placement {
   using Id = std::uint32_t;
   static constexpr Id kNone = 0;
 
-  Placement();
+  // It takes no host memory until ReserveNodes or Add. Before then, only those two, Compact and
+  // has_spare_node may be called.
+  Placement() = default;
 
   // A used node of exactly `size` bytes, or kNone. In constant time, so it may pass over a range
   // that would only just fit.
@@ -44,10 +47,14 @@ class Placement {
   // Makes absent addresses free. It allocates nothing if there are kNodesPerAdd spare nodes.
   static constexpr std::size_t kNodesPerAdd = 3;
   void Add(const Extent& extent);
-  // Makes every whole free granule absent, and returns them.
-  std::vector<Range> RemoveFreeGranules();
-  // The same for one range of `size` bytes, if there is one.
-  Range RemoveFreeGranules(std::size_t size);
+  // Makes the whole granules of each free range with `at_least` bytes absent, and returns them.
+  std::vector<Range> RemoveFreeGranules(std::size_t at_least);
+  // Makes a range absent if all of it is free.
+  bool RemoveIfFree(Range range);
+  // The tail, and the other free ranges with `at_least` bytes, in no order.
+  std::vector<Range> FreeRanges(std::size_t at_least);
+  // Drops the spare nodes, and tells `moved` each used node's address and new Id.
+  void Compact(absl::FunctionRef<void(Address, Id)> moved);
 
   // The used node around `address`, or kNone. Amortised logarithmic time. It never throws.
   Id FindUsed(Address address);
@@ -58,7 +65,7 @@ class Placement {
   Range tail() const { return RangeOf(tail_); }
   std::size_t LargestFree();
 
-  // Whether the structure is sound. Linear time, for tests.
+  // Whether the structure is sound. Linear time.
   bool IsConsistent();
 
  private:
@@ -91,8 +98,8 @@ class Placement {
   Range RangeOf(Id id) const { return {At(id).begin, At(id).begin + At(id).size}; }
   bool IsBinned(Id id) const { return At(id).link < kTail; }
 
-  void File(Id id);
-  void Unfile(Id id);
+  void AddToBin(Id id);
+  void RemoveFromBin(Id id);
   // Cuts the first `size` bytes off a node that is in no bin, as a new node.
   Id SplitFront(Id id, std::size_t size, Id state);
   // Drops a node from the address order.
@@ -101,14 +108,16 @@ class Placement {
   // Cuts `range` out of a free node as a used one.
   Id Carve(Id free, Range range);
   void MakeAbsent(Id used);
-  // Add and RemoveFreeGranules work with the tail filed like any other range.
-  void FileTail();
+  // Add and RemoveFreeGranules work with the tail in a bin like any other range.
+  void BinTail();
   void PickTail();
+  std::vector<Id> FreeNodes(std::size_t at_least);
   Id Find(Address address);
 
-  // It opens with the heads of the bins, so that unlinking the first node of a bin is no special
-  // case. Node 0 lies on bins that no size has, and takes the writes that would need a branch to
-  // avoid.
+  // The heads of the bins are stored at the start of this vector, so a head and a `bin_next` are
+  // both offsets into it, and unlinking needs no special case for the first node of a bin. Node 0
+  // overlaps only the heads of sizes below kSmallestUnit, which are never used. It serves as a
+  // dummy: code may write to the neighbour kNone instead of testing for it.
   MetadataVector<Node> nodes_;
   Id spare_ = kNone;  // Chained through `next`.
   Id tail_ = kNone;
@@ -130,7 +139,7 @@ inline Placement::Id Placement::Take(std::size_t size) {
   for (Id id = First(own); id != kNone && patience-- > 0; id = At(id).bin_next) {
     const std::size_t slack = At(id).size - size;  // Wraps if the range is too small.
     if (slack == 0) {
-      Unfile(id);
+      RemoveFromBin(id);
       At(id).link = kUsed;
       return id;
     }
@@ -145,16 +154,16 @@ inline Placement::Id Placement::Take(std::size_t size) {
     }
     best = First(bin);
   }
-  Unfile(best);
+  RemoveFromBin(best);
   const Id used = SplitFront(best, size, kUsed);
-  File(best);
+  AddToBin(best);
   return used;
 }
 
 inline void Placement::Release(Id used) {
   Node& node = At(used);
   if (const Id prev = node.prev; IsBinned(prev)) {
-    Unfile(prev);
+    RemoveFromBin(prev);
     node.begin = At(prev).begin;
     node.size += At(prev).size;
     Discard(prev);
@@ -167,14 +176,14 @@ inline void Placement::Release(Id used) {
     return;
   }
   if (IsBinned(next)) {
-    Unfile(next);
+    RemoveFromBin(next);
     node.size += At(next).size;
     Discard(next);
   }
-  File(used);
+  AddToBin(used);
 }
 
-inline void Placement::File(Id id) {
+inline void Placement::AddToBin(Id id) {
   Node& node = At(id);
   const unsigned bin = BinMap::BinOf(node.size);
   node.link = HeadOf(bin);
@@ -183,7 +192,7 @@ inline void Placement::File(Id id) {
   occupied_.Set(bin);
 }
 
-inline void Placement::Unfile(Id id) {
+inline void Placement::RemoveFromBin(Id id) {
   const Id link = At(id).link;
   const Id after = At(id).bin_next;
   At(after).link = link;

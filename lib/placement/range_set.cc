@@ -1,5 +1,7 @@
 #include "lib/placement/range_set.h"
 
+#include "lib/base/checks.h"
+
 namespace usmm::internal {
 
 void RangeSet::AddRegion(Range region, WallNodes nodes) {
@@ -13,6 +15,7 @@ void RangeSet::RemoveRegion(Range region) {
 }
 
 void RangeSet::Insert(Range range, Node node) {
+  USMM_INVARIANT(!Overlaps(range));
   const Range merged = Widen(range);
   if (merged == range && node.by_end.empty()) node = Node::New();
   if (merged.begin < range.begin) node = Unlink({merged.begin, range.begin});
@@ -22,6 +25,7 @@ void RangeSet::Insert(Range range, Node node) {
 
 RangeSet::Node RangeSet::Erase(Range range, Node node) {
   const Range whole = Around(range.begin);
+  USMM_INVARIANT(range.end <= whole.end);
   const Range before = {whole.begin, range.begin};
   const Range after = {range.end, whole.end};
   const bool splits = !before.empty() && !after.empty();
@@ -49,22 +53,25 @@ Range RangeSet::Widen(Range range) const {
   return range;
 }
 
-std::optional<Range> RangeSet::BestFit(std::size_t bytes, std::size_t alignment,
-                                       Address last_resort) const {
-  std::optional<Range> fit;
-  for (auto it = by_size_.lower_bound({bytes, 0}); it != by_size_.end(); ++it) {
-    const Range range = {it->second, it->second + it->first};
-    if (!range.Fits(bytes, alignment)) continue;
-    fit = range;
-    if (range.end != last_resort) break;
-  }
-  return fit;
+bool RangeSet::Overlaps(Range range) const {
+  const auto next = by_end_.upper_bound(range.begin);
+  return next != by_end_.end() && next->second < range.end;
 }
 
-std::vector<Range> RangeSet::SmallestFirst() const {
+std::optional<Range> RangeSet::BestFit(std::size_t bytes, std::size_t alignment) const {
+  for (auto it = by_size_.lower_bound({bytes, 0}); it != by_size_.end(); ++it) {
+    const Range range = {it->second, it->second + it->first};
+    if (range.Fits(bytes, alignment)) return range;
+  }
+  return std::nullopt;
+}
+
+std::vector<Range> RangeSet::Within(Range bounds) const {
   std::vector<Range> ranges;
-  ranges.reserve(by_size_.size());
-  for (const auto& [size, begin] : by_size_) ranges.push_back({begin, begin + size});
+  for (auto it = by_end_.upper_bound(bounds.begin); it != by_end_.end() && it->second < bounds.end;
+       ++it) {
+    ranges.push_back(Range{it->second, it->first}.Clip(bounds));
+  }
   return ranges;
 }
 

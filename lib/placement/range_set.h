@@ -50,10 +50,12 @@ class RangeSet {
   Range Around(Address address) const;
   // `range` with the ranges that adjoin it, where no wall stands between.
   Range Widen(Range range) const;
-  // The smallest range that fits. The one that ends at `last_resort` only if no other does.
-  std::optional<Range> BestFit(std::size_t bytes, std::size_t alignment, Address last_resort) const;
+  bool Overlaps(Range range) const;
+  // The smallest range that fits.
+  std::optional<Range> BestFit(std::size_t bytes, std::size_t alignment) const;
 
-  std::vector<Range> SmallestFirst() const;
+  // Its addresses inside `bounds`, in order.
+  std::vector<Range> Within(Range bounds) const;
   std::size_t bytes() const { return bytes_; }
   std::size_t Largest() const { return by_size_.empty() ? 0 : by_size_.rbegin()->first; }
 

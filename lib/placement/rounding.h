@@ -4,25 +4,32 @@
 #include <algorithm>
 #include <bit>
 #include <cstddef>
+#include <cstdint>
 
 #include "lib/base/range.h"
 #include "lib/placement/bins.h"
+#include "lib/placement/zone.h"
 
 namespace usmm::internal {
 
-// How a request becomes the addresses that its block takes.
+// How many addresses a request takes, and in which zone.
 struct Rounding {
   std::size_t unit = kSmallestUnit;  // A power of two.
   std::size_t padding = 0;           // After every block.
-  // Eight sizes to each power of two, in steps of at most kLargestStep.
-  bool graded = false;
+  // Rounds up to eight sizes for each power of two, in steps of at most kLargestStep.
+  bool size_classes = false;
+  std::size_t huge_above = SIZE_MAX;
 
   static constexpr std::size_t kLargestStep = 128 * kKiB;
 
   std::size_t Footprint(std::size_t bytes) const {
     bytes += padding;
-    if (!graded) return AlignUp(bytes, unit);
+    if (!size_classes) return AlignUp(bytes, unit);
     return AlignUp(bytes, std::min(std::bit_floor(bytes / 8 | unit), kLargestStep));
+  }
+
+  Zone ZoneOf(std::size_t bytes) const {
+    return static_cast<Zone>(unsigned{bytes > kLargestSmallBlock} + unsigned{bytes > huge_above});
   }
 };
 

@@ -57,11 +57,11 @@ class SizeCache {
   };
 
   Stack& StackFor(std::size_t size) {
-    return stacks_[graded_ ? BinMap::BinOf(size) : size >> unit_bits_];
+    return stacks_[size_classes_ ? BinMap::BinOf(size) : size >> unit_bits_];
   }
 
   std::size_t largest_ = 0;
-  bool graded_ = false;
+  bool size_classes_ = false;
   int unit_bits_ = 0;
   std::size_t budget_ = 0;
   std::vector<Stack> stacks_;

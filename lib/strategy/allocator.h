@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -18,8 +19,6 @@
 #include "usmm/pool.h"
 
 namespace usmm::internal {
-
-class PoolState;
 
 struct Request {
   enum class Attempt : std::uint8_t {
@@ -58,6 +57,8 @@ struct Disposal {
 struct Notes {
   absl::InlinedVector<std::shared_ptr<StreamState>, 1> uses;  // From RecordUse.
   std::uint32_t advice_to_clear = 0;                          // A bit for each Advice.
+  // For a block that lies in another stream's lane: the stream that allocated it, or null.
+  std::optional<std::shared_ptr<StreamState>> guest_stream;
 };
 
 // Shared and never changed, so that looking a block up allocates nothing.
@@ -76,7 +77,7 @@ struct Block {
 
   State state = State::kForeign;
   Range range = {};  // As requested. This and the rest are set for a live block only.
-  std::shared_ptr<PoolState> pool = nullptr;
+  std::shared_ptr<void> owner = nullptr;          // As in Allocator.
   std::shared_ptr<StreamState> stream = nullptr;  // The one that allocated it, if any.
   SharedNotes notes = nullptr;
 };
@@ -95,9 +96,9 @@ class Allocator : public Interface {
   // A kOutOfMemory with a message is the backend's. One without means that the limit leaves no
   // room. The front end explains both.
   virtual Result<void*> Allocate(const Request& request) = 0;
-  // A shortcut for the default alignment and a stream, or none, that is not capturing and has not
-  // been resolved. Null if the request needs Allocate. Without a stream it does not fail.
-  virtual Result<void*> AllocateQuickly(StreamState* /*stream*/, std::size_t /*bytes*/) {
+  // The hit: for the default alignment and a stream, or none, that is not capturing. A bare handle
+  // has only its key. Null if the request needs Allocate.
+  virtual void* TryAllocate(StreamKey /*key*/, StreamState* /*stream*/, std::size_t /*bytes*/) {
     return nullptr;
   }
   // Null unless memory that the pool holds can serve the request.
@@ -123,6 +124,8 @@ class Allocator : public Interface {
   virtual Result<void> Reserve(std::size_t bytes, WaitBudget& budget) = 0;
   // Returns the bytes released.
   virtual Result<std::size_t> Trim(std::size_t bytes_to_keep, bool may_wait) = 0;
+  // The bytes to keep in a trim that it would like at the next synchronisation, or kUnlimited.
+  virtual std::size_t trim_wanted() const { return kUnlimited; }
   virtual ReleaseNeeds release_needs() = 0;
   // No allocation follows, and every later free has to come through Free. It never throws.
   virtual void Close() {}
@@ -147,14 +150,15 @@ class Allocator : public Interface {
   virtual NativePool native() const { return nullptr; }
   // Whether allocating is itself work on the block's stream, as in a vendor's pool.
   virtual bool allocates_on_stream() const { return false; }
-  // For a shareable pool, the start of the plain allocation around a live block.
-  virtual Address PlainAllocationOf(Address block) = 0;
+  // For a shareable pool, the start of the driver's allocation around a live block.
+  virtual Address DriverAllocationOf(Address block) = 0;
 
-  std::shared_ptr<PoolState> pool() const { return pool_.lock(); }
-  virtual void set_pool(const std::weak_ptr<PoolState>& pool) { pool_ = pool; }
+  // Whatever keeps the allocator alive. A block that is looked up holds it.
+  std::shared_ptr<void> owner() const { return owner_.lock(); }
+  virtual void set_owner(const std::weak_ptr<void>& owner) { owner_ = owner; }
 
  private:
-  std::weak_ptr<PoolState> pool_;
+  std::weak_ptr<void> owner_;
 };
 
 // A kAlreadyFreed that allocates nothing.

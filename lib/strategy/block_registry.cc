@@ -186,7 +186,7 @@ bool BlockRegistry::Park(Address block) {
 }
 
 Block BlockRegistry::Describe(const Record& record) {
-  return {Block::State::kLive, record.block, record.tally->allocator->pool(), record.stream,
+  return {Block::State::kLive, record.block, record.tally->allocator->owner(), record.stream,
           record.notes};
 }
 

@@ -1,11 +1,13 @@
-// Knows whether a capture on a bare handle is still in progress.
+// Knows whether a capture on a bare handle, or in a graph pool, is still in progress.
 //
-// The handle may be destroyed at any time after the call that passed it, so it cannot be asked
+// Its stream may be destroyed at any time after the call that passed it, so it cannot be asked
 // later. Instead a stream of usmm's own, the follower, joins the capture by waiting for the handle.
 // It is given no work, so the graph gains nothing, and it stops capturing when the capture ends.
 #ifndef USMM_LIB_STREAMS_CAPTURE_FOLLOWERS_H_
 #define USMM_LIB_STREAMS_CAPTURE_FOLLOWERS_H_
 
+#include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "lib/base/mutex.h"
@@ -20,17 +22,23 @@ class CaptureFollowers {
       : backend_(backend), mutex_(backend.survives_fork_and_exit()) {}
   ~CaptureFollowers();
 
-  // `handle` is capturing.
-  Result<void> Follow(NativeStream handle);
-  Result<bool> AnyCapturing();
+  // `handle` is capturing, for the capture group with that number.
+  Result<void> Follow(NativeStream handle, std::uint64_t group);
+  // Of one group, or of any.
+  Result<bool> AnyCapturing(std::optional<std::uint64_t> group = std::nullopt);
 
  private:
-  // Destroys the followers whose captures have ended. Needs mutex_.
-  void DropFinished();
+  struct Follower {
+    NativeStream stream;
+    std::uint64_t group;
+  };
+
+  // Destroys the followers whose captures have ended.
+  void DropFinished() USMM_REQUIRES(mutex_);
 
   Backend& backend_;
   Mutex mutex_;
-  std::vector<NativeStream> followers_;
+  std::vector<Follower> followers_ USMM_GUARDED_BY(mutex_);
 };
 
 }  // namespace usmm::internal

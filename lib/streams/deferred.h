@@ -1,9 +1,11 @@
 #ifndef USMM_LIB_STREAMS_DEFERRED_H_
 #define USMM_LIB_STREAMS_DEFERRED_H_
 
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <iterator>
-#include <list>
+#include <map>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -15,110 +17,118 @@
 
 namespace usmm::internal {
 
-// Freed memory that waits for points to pass. Not thread-safe, but for bytes().
+// Freed memory that waits for points to pass. Not thread-safe, but for the two counts of bytes.
 //
 // Its owner lists the points under its lock, polls them outside it, and takes what has passed under
 // it again. So no driver call runs under the lock, and waiting memory is never out of sight.
+//
+// Batches that wait for the same timelines form a queue, oldest first. If the first of a queue has
+// to wait, so do the rest, and a look at all of them costs one step however long the queue is.
 template <typename Item>
 class Deferred {
+  using Key = std::pair<std::uint64_t, Tick>;  // The queue, and the place in it.
+
  public:
   struct Batch {
     Points after;
     std::vector<Item> items;
     std::size_t bytes = 0;
   };
-  // A list, so that batches change hands with no allocation.
-  using Batches = std::list<Batch>;
+  // A map, so that batches change hands with no allocation.
+  using Batches = std::multimap<Key, Batch>;
+  using Node = typename Batches::node_type;
 
   std::size_t bytes() const { return bytes_; }
+  // The part of those that waits for a graph.
+  std::size_t graph_bytes() const { return graph_bytes_; }
   const Batches& batches() const { return batches_; }
 
   void Add(const Points& after, Item item, std::size_t bytes) {
-    if (Batch* same = FindRecent(after)) return Append(*same, std::move(item), bytes);
-    batches_.push_back({after, {std::move(item)}, bytes});
-    bytes_ += bytes;
+    const Key key = KeyOf(after);
+    if (Batch* same = Find(key, after)) {
+      same->items.push_back(std::move(item));
+      latest_ = same;
+    } else {
+      latest_ = &batches_.emplace(key, Batch{after, {std::move(item)}})->second;
+    }
+    Count(*latest_, bytes);
   }
 
   // The same for the present point of one timeline. A run of these touches no reference count.
   void Add(const std::shared_ptr<Timeline>& timeline, Item item, std::size_t bytes) {
-    const Points* last = batches_.empty() ? nullptr : &batches_.back().after;
-    if (last != nullptr && last->size() == 1 && last->front().timeline == timeline &&
-        last->front().tick == timeline->now()) {
-      return Append(batches_.back(), std::move(item), bytes);
+    if (latest_ == nullptr || latest_->after.size() != 1 ||
+        latest_->after[0].timeline != timeline || latest_->after[0].tick != timeline->now()) {
+      return Add(Points{Now(timeline)}, std::move(item), bytes);
     }
-    Add(Points{Now(timeline)}, std::move(item), bytes);
+    latest_->items.push_back(std::move(item));
+    Count(*latest_, bytes);
   }
 
-  // Takes over a list of one batch. It never throws.
-  void Add(Batches& one) {
-    const Batch& batch = one.front();
-    bytes_ += batch.bytes;
-    Batch* same = FindRecent(batch.after);
-    const auto merge = [&] {
-      same->items.insert(same->items.end(), batch.items.begin(), batch.items.end());
-      same->bytes += batch.bytes;
-    };
-    if (same == nullptr || !IfHeapAllows(merge)) batches_.splice(batches_.end(), one);
+  // Takes over a batch that was made beforehand, with NewNode<Batches>. It never throws.
+  void Add(Node node) {
+    const std::size_t bytes = std::exchange(node.mapped().bytes, 0);
+    const std::vector<Item>& items = node.mapped().items;
+    node.key() = KeyOf(node.mapped().after);
+    Batch* same = Find(node.key(), node.mapped().after);
+    const auto merge = [&] { same->items.insert(same->items.end(), items.begin(), items.end()); };
+    const bool merged = same != nullptr && IfHeapAllows(merge);
+    Count(merged ? *same : batches_.insert(std::move(node))->second, bytes);
   }
 
-  // Appends the points that hold something back, and a passed one for a batch that is ready.
+  // Appends what the first and the last batch of each queue still wait for, and a passed point for
+  // a batch that is ready.
   void ListAwaited(Points& awaited) const {
-    for (const Batch& batch : batches_) {
+    const auto list = [&](const Points& after) {
       const std::size_t before = awaited.size();
-      for (const Point& point : batch.after) {
+      for (const Point& point : after) {
         if (!point.passed()) awaited.push_back(point);
       }
-      if (awaited.size() == before && !batch.after.empty()) awaited.push_back(batch.after.front());
+      if (awaited.size() == before && !after.empty()) awaited.push_back(after.front());
+    };
+    for (auto first = batches_.begin(); first != batches_.end();) {
+      const auto end = batches_.upper_bound(EndOfQueue(first->first));
+      list(first->second.after);
+      if (std::prev(end) != first) list(std::prev(end)->second.after);
+      first = end;
     }
   }
 
-  // Removes the batches for whose points `is_safe` holds. It never throws.
+  // Removes batches from the front of each queue while `is_safe` holds for their points. It never
+  // throws.
   template <typename Predicate>
   Batches Take(const Predicate& is_safe) {
     Batches taken;
-    for (auto next = batches_.begin(); next != batches_.end();) {
-      const auto batch = next++;
-      if (!is_safe(batch->after)) continue;
-      bytes_ -= batch->bytes;
-      taken.splice(taken.end(), batches_, batch);
-    }
+    ForEachSafe(is_safe, [&](auto entry) { taken.insert(Extract(entry)); });
     return taken;
   }
 
   // The same, one item at a time, for a `take` that may throw: that item and the rest then stay.
-  // `take` returns the item's bytes.
+  // `take` is given an item and its points, and returns the item's bytes.
   template <typename Predicate, typename Function>
   void Drain(const Predicate& is_safe, const Function& take) {
-    for (auto batch = batches_.begin(); batch != batches_.end();) {
-      if (!is_safe(batch->after)) {
-        ++batch;
-        continue;
-      }
+    ForEachSafe(is_safe, [&](auto entry) {
+      Batch& batch = entry->second;
       {
-        auto item = batch->items.begin();
-        const absl::Cleanup drop = [&] { batch->items.erase(batch->items.begin(), item); };
-        for (; item != batch->items.end(); ++item) {
-          const std::size_t bytes = take(*item);
-          batch->bytes -= bytes;
-          bytes_ -= bytes;
-        }
+        auto item = batch.items.begin();
+        const absl::Cleanup drop = [&] { batch.items.erase(batch.items.begin(), item); };
+        for (; item != batch.items.end(); ++item) Count(batch, -take(*item, batch.after));
       }
-      batch = batches_.erase(batch);
-    }
+      Extract(entry);
+    });
   }
 
-  // Removes the latest item for which `bytes_if_wanted(after, item)` is not 0.
+  // Removes one item for which `bytes_if_wanted(after, item)` is not 0, trying later ones first.
   template <typename Function>
   std::optional<Item> TakeOne(Function bytes_if_wanted) {
-    for (auto batch = batches_.rbegin(); batch != batches_.rend(); ++batch) {
-      for (auto item = batch->items.rbegin(); item != batch->items.rend(); ++item) {
-        const std::size_t bytes = bytes_if_wanted(batch->after, *item);
+    for (auto entry = batches_.end(); entry != batches_.begin();) {
+      Batch& batch = (--entry)->second;
+      for (auto item = batch.items.rbegin(); item != batch.items.rend(); ++item) {
+        const std::size_t bytes = bytes_if_wanted(batch.after, *item);
         if (bytes == 0) continue;
         Item taken = std::move(*item);
-        batch->items.erase(std::next(item).base());
-        batch->bytes -= bytes;
-        bytes_ -= bytes;
-        if (batch->items.empty()) batches_.erase(std::next(batch).base());
+        batch.items.erase(std::next(item).base());
+        Count(batch, -bytes);
+        if (batch.items.empty()) Extract(entry);
         return taken;
       }
     }
@@ -126,25 +136,51 @@ class Deferred {
   }
 
  private:
-  // How many recent batches a new item may join.
-  static constexpr int kLookBack = 8;
-
-  Batch* FindRecent(const Points& after) {
-    auto batch = batches_.rbegin();
-    for (int looked = 0; looked < kLookBack && batch != batches_.rend(); ++looked, ++batch) {
-      if (batch->after == after) return &*batch;
+  static Key KeyOf(const Points& after) {
+    constexpr std::uint64_t kOddMultiplier = 0x9E3779B97F4A7C15;
+    Key key;
+    for (const Point& point : after) {
+      key.first = key.first * kOddMultiplier + point.timeline->serial();
+      key.second += point.tick;
     }
-    return nullptr;
+    return key;
+  }
+  static Key EndOfQueue(Key key) { return {key.first, UINT64_MAX}; }
+
+  Batch* Find(Key key, const Points& after) {
+    if (latest_ != nullptr && latest_->after == after) return latest_;
+    const auto found = batches_.find(key);
+    return found != batches_.end() && found->second.after == after ? &found->second : nullptr;
   }
 
-  void Append(Batch& batch, Item item, std::size_t bytes) {
-    batch.items.push_back(std::move(item));
-    batch.bytes += bytes;
-    bytes_ += bytes;
+  template <typename Predicate, typename Function>
+  void ForEachSafe(const Predicate& is_safe, const Function& remove) {
+    for (auto entry = batches_.begin(); entry != batches_.end();) {
+      if (is_safe(entry->second.after)) {
+        remove(entry++);
+      } else {
+        entry = batches_.upper_bound(EndOfQueue(entry->first));
+      }
+    }
+  }
+
+  Node Extract(typename Batches::iterator entry) {
+    if (&entry->second == latest_) latest_ = nullptr;
+    Count(entry->second, -entry->second.bytes);
+    return batches_.extract(entry);
+  }
+
+  // `change` wraps around for a decrease.
+  void Count(Batch& batch, std::size_t change) {
+    batch.bytes += change;
+    bytes_ += change;
+    if (AnyOnGraph(batch.after)) graph_bytes_ += change;
   }
 
   Batches batches_;
+  Batch* latest_ = nullptr;  // The last that was added to.
   Relaxed<std::size_t> bytes_;
+  Relaxed<std::size_t> graph_bytes_;
 };
 
 }  // namespace usmm::internal

@@ -39,7 +39,7 @@ Result<DeviceStreams::Capture*> DeviceStreams::FindCapture(std::uint64_t id,
     capture = &captures_by_id_.try_emplace(id, std::move(created)).first->second;
   }
   if (real.state->is_bare() && !followed) {
-    USMM_TRY(followers_.Follow(real.handle));
+    USMM_TRY(followers_.Follow(real.handle, /*group=*/0));
     const Lock lock(mutex_);
     capture->followed = true;
   }
@@ -61,8 +61,7 @@ Result<DeviceStreams::Shared> DeviceStreams::FindCaptureStream(std::uint64_t id,
 }
 
 Result<void> DeviceStreams::JoinCapture(StreamState& stream, NativeStream handle, bool is_borrowed,
-                                        const std::shared_ptr<CaptureGroup>& group,
-                                        CaptureFollowers& members) {
+                                        const std::shared_ptr<CaptureGroup>& group) {
   std::optional<std::uint64_t> id;
   USMM_ASSIGN(const ResolvedStream real, ResolveReal(stream, handle, is_borrowed, id));
   if (!id) return Error(ErrorCode::kInvalidArgument, "the stream is not capturing a graph");
@@ -74,8 +73,8 @@ Result<void> DeviceStreams::JoinCapture(StreamState& stream, NativeStream handle
   if (const Lock lock(mutex_); capture->joined) return check_joined();
 
   // Captures that overlap may become parts of one graph, so neither precedes the other.
-  USMM_ASSIGN(const bool overlaps, members.AnyCapturing());
-  USMM_TRY(members.Follow(real.handle));
+  USMM_ASSIGN(const bool overlaps, followers_.AnyCapturing(group->number()));
+  USMM_TRY(followers_.Follow(real.handle, group->number()));
   const std::shared_ptr<GraphLifetime>& lifetime = group->lifetime();
   lifetime->Hold();
   absl::Cleanup release = [&] { lifetime->Release(); };

@@ -41,6 +41,7 @@ std::shared_ptr<DeviceStreams> DeviceStreams::Make(std::shared_ptr<Backend> back
 DeviceStreams::DeviceStreams(std::shared_ptr<Backend> backend, std::string device_id,
                              NativeContext context)
     : backend_(std::move(backend)),
+      driver_streams_(backend_->streams()),
       captures_(backend_->captures()),
       device_fences_(backend_->device_fences()),
       key_{backend_->family(), std::move(device_id), context},
@@ -203,14 +204,18 @@ Result<DeviceStreams::Shared> DeviceStreams::FindBare(NativeStream handle) {
 DeviceStreams::Shared DeviceStreams::FindBare(const BareKey& key) {
   const Lock lock(mutex_);
   const auto known = bare_.find(key);
-  return known != bare_.end() ? known->second : nullptr;
+  if (known == bare_.end()) return nullptr;
+  const auto [type, id, subcontext] = key;
+  if (type == KeyType::kStreamId) bare_keys_.Set(id, known->second->key);
+  return known->second;
 }
 
 DeviceStreams::Shared DeviceStreams::AddBare(const BareKey& key, Type type,
                                              std::unique_ptr<Fences> fences) {
   const auto stream = std::make_shared<StreamState>(
       type, *this,
-      std::make_shared<EagerTimeline>(backend_, std::move(fences), type == Type::kBare));
+      std::make_shared<EagerTimeline>(backend_, std::move(fences), type == Type::kBare,
+                                      whole_device_));
   if (std::get<KeyType>(key) == KeyType::kDefault) stream->stand_in = whole_device_;
   const Lock lock(mutex_);
   Sweep();

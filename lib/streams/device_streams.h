@@ -61,9 +61,14 @@ class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
   // `handle` is the stream's own, or with `is_borrowed`, one from Device::Borrow.
   Result<ResolvedStream> Resolve(StreamState& stream, NativeStream handle, bool is_borrowed);
 
-  // Makes the capture that the stream is in a part of `group`, whose captures `members` follows.
+  // For a hit on a bare handle: the key of its stream, or kNoStream if it has to be resolved.
+  StreamKey KeyForHit(NativeStream handle) const {
+    const std::optional<std::uint64_t> id = driver_streams_.IdIfUndiverted(handle);
+    return id ? bare_keys_.Find(*id) : kNoStream;
+  }
+  // Makes the capture that the stream is in a part of `group`.
   Result<void> JoinCapture(StreamState& stream, NativeStream handle, bool is_borrowed,
-                           const std::shared_ptr<CaptureGroup>& group, CaptureFollowers& members);
+                           const std::shared_ptr<CaptureGroup>& group);
 
   Point WholeDevice() const { return Now(whole_device_); }
   // Appends the points that cover all work queued so far, known to usmm or not. If the calling
@@ -144,8 +149,8 @@ class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
   // device_captures.cc has these two. The entry stays while the capture is in progress.
   Result<Capture*> FindCapture(std::uint64_t id, const ResolvedStream& real);
   Result<Shared> FindCaptureStream(std::uint64_t id, const ResolvedStream& real);
-  // Forgets bare streams and captures that nothing depends on. Needs mutex_.
-  void Sweep();
+  // Forgets bare streams and captures that nothing depends on.
+  void Sweep() USMM_REQUIRES(mutex_);
 
   bool waits_break_all_captures() const;
   Result<bool> AnyOwnCapturing();
@@ -158,6 +163,7 @@ class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
   void MarkKnownWork(Points& points);
 
   const std::shared_ptr<Backend> backend_;
+  Streams& driver_streams_;
   Captures* const captures_;
   DeviceFences* const device_fences_;
   const DeviceKey key_;
@@ -170,12 +176,13 @@ class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
   std::atomic<bool> returned_ = false;  // By ReturnContext.
 
   Mutex mutex_;
-  std::unordered_map<const StreamState*, Shared> open_;
-  std::unordered_map<BareKey, Shared, absl::Hash<BareKey>> bare_;
-  std::unordered_map<std::uint64_t, Capture> captures_by_id_;
-  std::size_t sweep_at_ = 0;
+  std::unordered_map<const StreamState*, Shared> open_ USMM_GUARDED_BY(mutex_);
+  std::unordered_map<BareKey, Shared, absl::Hash<BareKey>> bare_ USMM_GUARDED_BY(mutex_);
+  std::unordered_map<std::uint64_t, Capture> captures_by_id_ USMM_GUARDED_BY(mutex_);
+  BareKeyCache bare_keys_;  // Written under mutex_.
+  std::size_t sweep_at_ USMM_GUARDED_BY(mutex_) = 0;
   // Of streams made of callbacks, which a fence over the device does not cover.
-  std::vector<std::shared_ptr<Timeline>> unscheduled_;
+  std::vector<std::shared_ptr<Timeline>> unscheduled_ USMM_GUARDED_BY(mutex_);
   static inline constinit Relaxed<bool> any_unscheduled_ = false;  // On any device.
 };
 

@@ -170,6 +170,10 @@ Result<void> DeviceStreams::Synchronize() {
     for (const Shared& stream : device->OpenStreams()) {
       if (stream->type == StreamState::Type::kNative) cover(stream->timeline);
     }
+    const Lock lock(device->mutex_);
+    for (const auto& [key, stream] : device->bare_) {
+      if (std::get<KeyType>(key) == KeyType::kStreamId) cover(stream->timeline);
+    }
   }
   USMM_TRY(backend_->streams().SynchronizeAll());
   for (const auto& [timeline, tick] : covered)

@@ -10,7 +10,8 @@ namespace {
 
 constinit std::atomic<std::uint64_t> g_serials = 0;
 
-// A hit learns of one through Captures. A borrowed handle has no hits, and the CPU no resets.
+// A hit learns of one through Captures. A bare handle's streams get new IDs, and the CPU has no
+// resets.
 bool NoticesReset(StreamState::Type type, Backend& backend) {
   if (type == StreamState::Type::kBorrowed || backend.survives_fork_and_exit()) return true;
   return type == StreamState::Type::kNative && backend.captures() != nullptr;
@@ -26,6 +27,7 @@ StreamState::StreamState(Type stream_type, DeviceStreams& streams,
       watched(NoticesReset(stream_type, streams.backend()) ? &streams.backend() : nullptr),
       type(stream_type),
       serial(++g_serials),
+      key(AcquireStreamKey(serial)),
       device(streams),
       timeline(std::move(stream_timeline)) {}
 

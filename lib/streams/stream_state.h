@@ -2,7 +2,6 @@
 #ifndef USMM_LIB_STREAMS_STREAM_STATE_H_
 #define USMM_LIB_STREAMS_STREAM_STATE_H_
 
-#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -10,12 +9,12 @@
 
 #include "absl/functional/function_ref.h"
 #include "lib/base/relaxed.h"
+#include "lib/streams/stream_key.h"
 #include "lib/streams/stream_timeline.h"
 
 namespace usmm::internal {
 
 class DeviceStreams;
-class Lane;
 
 class StreamState : public std::enable_shared_from_this<StreamState> {
  public:
@@ -27,10 +26,10 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
     kAnonymous,  // Whichever streams a bare handle has meant, where the driver has no IDs.
     kCapture,    // One stream's part in one graph capture.
   };
-  static constexpr std::size_t kLaneHints = 8;
 
   StreamState(Type stream_type, DeviceStreams& streams, std::shared_ptr<Timeline> stream_timeline,
               NativeStream stream = nullptr, Captures* capture_queries = nullptr);
+  ~StreamState() { ReleaseStreamKey(key); }
 
   // Whether its work may not go where it usually does, so that a call has to resolve it.
   bool MayBeDiverted() const { return captures != nullptr && captures->MayBeDiverted(native); }
@@ -60,14 +59,10 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   void* const native;
   // The backend whose reset a request on this stream notices with no further question, if any.
   const Backend* const watched;
-  // The arenas' shortcuts to this stream's lanes. Each may be stale, and is checked when used.
-  std::array<std::atomic<Lane*>, kLaneHints> lane_hints = {};
-  // Likewise, where its last free was a hit. Trying that first spares the look-up of the address.
-  std::atomic<Lane*> free_hint = nullptr;
-
   const Type type;
   const std::uint64_t serial;  // Never 0, and never repeats.
-  DeviceStreams& device;       // Valid while a caller holds the stream.
+  const StreamKey key;
+  DeviceStreams& device;  // Valid while a caller holds the stream.
   const std::shared_ptr<Timeline> timeline;
 
   // For a green context's default stream, which a call from elsewhere can neither name nor fence:
@@ -79,6 +74,10 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   Relaxed<bool> used = false;  // Some memory may depend on the timeline.
   Relaxed<bool> closed = false;
 };
+
+inline StreamKey KeyOf(const StreamState* stream) {
+  return stream != nullptr ? stream->key : kNoStream;
+}
 
 // The stream that a call's work goes to: a bare handle is identified, and a capture is a stream of
 // its own. Valid during that call.

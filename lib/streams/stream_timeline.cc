@@ -1,5 +1,7 @@
 #include "lib/streams/stream_timeline.h"
 
+#include <algorithm>
+
 #include "absl/cleanup/cleanup.h"
 #include "lib/base/host_heap.h"
 #include "lib/base/process_flags.h"
@@ -11,6 +13,8 @@ namespace {
 
 // Several times what a GPU takes to finish a fence with no work before it.
 constexpr std::chrono::microseconds kFenceLatency(50);
+
+constexpr std::size_t kFewMilestones = 8;
 
 }  // namespace
 
@@ -33,8 +37,8 @@ Result<void> FencedTimeline::Poll(Tick tick) {
     return {};
   }
   const Lock lock(mutex_);
-  if (milestones_.size() >= kMostMilestones) USMM_TRY(UnlessReset(Retire()));
-  const bool wanted = milestones_.size() < kMostMilestones && !Passed(tick);
+  if (milestones_.size() >= most_milestones()) USMM_TRY(UnlessReset(Retire()));
+  const bool wanted = milestones_.size() < most_milestones() && !Passed(tick);
   const Result<void> covered = wanted ? Cover(tick) : Result<void>();
   const Result<void> retired = Retire();
   return UnlessReset(covered ? retired : covered);
@@ -60,6 +64,7 @@ bool FencedTimeline::IsCovered(Tick tick) const {
 Result<void> FencedTimeline::Retire() {
   auto next = milestones_.begin();
   const absl::Cleanup drop = [&] {
+    mutex_.AssumeHeld();
     for (auto it = milestones_.begin(); it != next; ++it) fences_->Release(it->fence);
     milestones_.erase(milestones_.begin(), next);
   };
@@ -93,9 +98,8 @@ Result<void> FencedTimeline::UnlessReset(const Result<void>& outcome) {
 
 Result<void> LazyTimeline::RequestFence(Tick) {
   if (IsGone(*backend_)) return {};
-  std::unique_lock lock(mutex_);
-  const std::optional<Point> fallback = fallback_;
-  lock.unlock();
+  std::optional<Point> fallback;
+  if (const Lock lock(mutex_); fallback_) fallback = fallback_;
   return fallback ? fallback->timeline->RequestFence(fallback->tick) : Result<void>();
 }
 
@@ -122,12 +126,16 @@ void LazyTimeline::Close(Point fallback, bool used) {
   // Worth a second try, since the fallback holds memory until someone fences the whole device.
   for (int tries = 0; tries < 2 && !closed_; ++tries) {
     IfHeapAllows([&] {
+      mutex_.AssumeHeld();
       const Result<bool> recorded = Record(/*last=*/true);
       closed_ = recorded && *recorded;
     });
   }
   if (!std::exchange(closed_, true)) fallback_ = std::move(fallback);
-  IfHeapAllows([&] { (void)Retire(); });
+  IfHeapAllows([&] {
+    mutex_.AssumeHeld();
+    (void)Retire();
+  });
 }
 
 Result<void> LazyTimeline::Cover(Tick tick) {
@@ -158,21 +166,56 @@ Result<bool> LazyTimeline::Record(bool last) {
 
 Result<void> EagerTimeline::Touch(NativeStream stream) {
   const Lock lock(mutex_);
+  // Before the fence, so that it covers every free that has taken this tick.
+  const Tick tick = next_tick_++;
   if (one_stream_ && !milestones_.empty() && !last_is_awaited_) {
     USMM_TRY(fences_->Record(stream, milestones_.back().fence));
-    return {};
+    milestones_.back().tick = tick;
+  } else {
+    if (milestones_.size() >= kFewMilestones) (void)Retire();
+    ReserveMilestone();
+    USMM_ASSIGN(const Fences::Fence fence, fences_->Record(stream, std::nullopt));
+    AddMilestone({tick, fence});
+    last_is_awaited_ = false;
   }
-  if (milestones_.size() >= kMostMilestones) (void)Retire();
-  ReserveMilestone();
-  USMM_ASSIGN(const Fences::Fence fence, fences_->Record(stream, std::nullopt));
-  AddMilestone({Advance() + 1, fence});
-  last_is_awaited_ = false;
+  AdvanceTo(tick);
+  if (wants_fences()) fences_wanted_ -= 1;
   return {};
 }
 
 Result<void> EagerTimeline::Cover(Tick tick) {
-  last_is_awaited_ |= tick == now();
-  return {};
+  constexpr int kFencesAfterAPoll = 16;
+  fences_wanted_ = std::max(fences_wanted_.get(), kFencesAfterAPoll);
+  const std::size_t count = milestones_.size();
+  last_is_awaited_ |= count < 2 || tick > milestones_[count - 2].tick;
+  if (IsCovered(tick)) return {};
+  const Result<void> polled = device_->Poll(FallBackToDevice());
+  if (device_->Passed(fallback_.device_tick)) MarkPassed(fallback_.tick);
+  return polled;
+}
+
+// An earlier fallback is kept until it has passed, or a busy stream would never see one pass.
+Tick EagerTimeline::FallBackToDevice() {
+  if (device_->Passed(fallback_.device_tick)) MarkPassed(fallback_.tick);
+  if (IsCovered(fallback_.tick)) fallback_ = {next_tick_++, device_->now()};
+  return fallback_.device_tick;
+}
+
+Result<void> EagerTimeline::RequestFence(Tick tick) {
+  if (IsGone(*backend_)) return {};
+  Tick device_tick = 0;
+  if (const Lock lock(mutex_); !IsCovered(tick)) device_tick = FallBackToDevice();
+  return device_tick != 0 && !Passed(tick) ? device_->RequestFence(device_tick) : Result<void>();
+}
+
+bool EagerTimeline::IsUnfenced(Tick tick) { return tick > now() && !Passed(tick); }
+
+bool EagerTimeline::CanPass(Tick tick) {
+  return Timeline::CanPass(tick) && (!IsUnfenced(tick) || device_->CanPass(device_->now()));
+}
+
+Clock::time_point EagerTimeline::fence_due() const {
+  return std::max(FencedTimeline::fence_due(), device_->fence_due());
 }
 
 DeviceTimeline::DeviceTimeline(const std::shared_ptr<Backend>& backend,
@@ -190,8 +233,8 @@ Result<void> DeviceTimeline::RequestFence(Tick tick) {
 }
 
 bool DeviceTimeline::NeedsFence(Tick tick) {
-  if (milestones_.size() >= kMostMilestones) (void)Retire();
-  return !IsCovered(tick) && milestones_.size() < kMostMilestones && fences_->CanRecord();
+  if (milestones_.size() >= most_milestones()) (void)Retire();
+  return !IsCovered(tick) && milestones_.size() < most_milestones() && fences_->CanRecord();
 }
 
 Result<void> DeviceTimeline::Record(Tick tick) {

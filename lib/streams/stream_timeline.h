@@ -30,7 +30,7 @@ class FencedTimeline : public Timeline {
   bool OrderBefore(Tick tick, Backend& backend, NativeStream stream) override;
 
   // For a caller who waits for the work by other means: one before that wait, and one after it.
-  Tick BeginWait() { return Advance(); }
+  virtual Tick BeginWait() { return Advance(); }
   void EndWait(Tick tick) { MarkPassed(tick); }
 
  protected:
@@ -39,24 +39,23 @@ class FencedTimeline : public Timeline {
     Fences::Fence fence;
   };
 
-  // A stalled stream would gather a fence for every poll, each as unfinished as the first.
-  static constexpr std::size_t kMostMilestones = 8;
+  // A stalled stream would gather a fence for every poll, each as unfinished as the first. But a
+  // stream that is merely far behind the host needs many, for its frees to come back one by one.
+  std::size_t most_milestones() const { return source() == Source::kStream ? 256 : 8; }
 
   FencedTimeline(std::shared_ptr<Backend> backend, std::unique_ptr<Fences> fences, Tick start);
 
-  // The rest needs mutex_.
-
   // Tries to give `tick` a fence that will stay where it is.
-  virtual Result<void> Cover(Tick tick) = 0;
+  virtual Result<void> Cover(Tick tick) USMM_REQUIRES(mutex_) = 0;
   // Whether ticks that have lost their fences can be given a new one.
-  virtual bool CanStartAfresh() const { return false; }
+  virtual bool CanStartAfresh() const USMM_REQUIRES(mutex_) { return false; }
 
-  bool IsCovered(Tick tick) const;
+  bool IsCovered(Tick tick) const USMM_REQUIRES(mutex_);
   // Drops the fences that have finished.
-  Result<void> Retire();
+  Result<void> Retire() USMM_REQUIRES(mutex_);
   // Call before recording, so that AddMilestone cannot fail.
-  void ReserveMilestone();
-  void AddMilestone(Milestone milestone);
+  void ReserveMilestone() USMM_REQUIRES(mutex_);
+  void AddMilestone(Milestone milestone) USMM_REQUIRES(mutex_);
   // The work of a device that has been reset is gone, so that failure lets every tick pass. Lost
   // work is no failure of the caller's either.
   Result<void> UnlessReset(const Result<void>& outcome);
@@ -64,7 +63,7 @@ class FencedTimeline : public Timeline {
   const std::shared_ptr<Backend> backend_;
   Mutex mutex_;
   const std::unique_ptr<Fences> fences_;
-  absl::InlinedVector<Milestone, 2> milestones_;  // Oldest first.
+  absl::InlinedVector<Milestone, 2> milestones_ USMM_GUARDED_BY(mutex_);  // Oldest first.
 
  private:
   Relaxed<Clock::time_point> fence_due_;
@@ -87,33 +86,58 @@ class LazyTimeline final : public FencedTimeline {
   void IfOpen(absl::FunctionRef<void()> action);
 
  private:
-  Result<void> Cover(Tick tick) override;
+  Result<void> Cover(Tick tick) override USMM_REQUIRES(mutex_);
   // A whole capture can slip between Record's two looks, and its fence then fails every query.
-  bool CanStartAfresh() const override { return !closed_; }
+  bool CanStartAfresh() const override USMM_REQUIRES(mutex_) { return !closed_; }
   // False if the stream is capturing.
-  Result<bool> Record(bool last);
+  Result<bool> Record(bool last) USMM_REQUIRES(mutex_);
 
   NativeStream stream_;
-  bool closed_ = false;
-  std::optional<Point> fallback_;
+  bool closed_ USMM_GUARDED_BY(mutex_) = false;
+  std::optional<Point> fallback_ USMM_GUARDED_BY(mutex_);
 };
 
 // Work that can be fenced only during a call of the caller's, such as a bare handle's.
+//
+// now() is the last tick that was given a fence. A hit may take next_tick() and record none. That
+// tick gets its fence at a later call on the stream, or else passes with the whole device.
 class EagerTimeline final : public FencedTimeline {
  public:
   // Without `one_stream`, each fence may be on another stream.
-  EagerTimeline(std::shared_ptr<Backend> backend, std::unique_ptr<Fences> fences, bool one_stream)
-      : FencedTimeline(std::move(backend), std::move(fences), 0), one_stream_(one_stream) {}
+  EagerTimeline(std::shared_ptr<Backend> backend, std::unique_ptr<Fences> fences, bool one_stream,
+                std::shared_ptr<Timeline> device)
+      : FencedTimeline(std::move(backend), std::move(fences), 0),
+        one_stream_(one_stream),
+        device_(std::move(device)) {}
 
+  Tick next_tick() const { return next_tick_; }
+  // Whether frees should record fences for now: the stream is new, or its memory is in demand.
+  bool wants_fences() const { return fences_wanted_ > 0; }
   // Makes now() stand for the work queued on the stream so far.
   Result<void> Touch(NativeStream stream);
 
+  Result<void> RequestFence(Tick tick) override;
+  bool IsUnfenced(Tick tick) override;
+  bool CanPass(Tick tick) override;
+  Clock::time_point fence_due() const override;
+  Tick BeginWait() override { return next_tick_++; }
+
  private:
-  Result<void> Cover(Tick tick) override;
+  struct Fallback {
+    Tick tick = 0;  // It passes with this tick of the device.
+    Tick device_tick = 0;
+  };
+
+  Result<void> Cover(Tick tick) override USMM_REQUIRES(mutex_);
+  Tick FallBackToDevice() USMM_REQUIRES(mutex_);
 
   const bool one_stream_;
+  const std::shared_ptr<Timeline> device_;
+  std::atomic<Tick> next_tick_ = 1;
+  Relaxed<int> fences_wanted_ = 64;
+  Fallback fallback_ USMM_GUARDED_BY(mutex_);
   // Until someone waits for the last fence, Touch moves it and needs no new one.
-  bool last_is_awaited_ = false;
+  bool last_is_awaited_ USMM_GUARDED_BY(mutex_) = false;
 };
 
 // All streams of a device, also those that usmm never saw.
@@ -131,7 +155,7 @@ class DeviceTimeline final : public FencedTimeline {
  private:
   Result<void> Cover(Tick) override { return {}; }
   bool CanStartAfresh() const override { return true; }
-  bool NeedsFence(Tick tick);
+  bool NeedsFence(Tick tick) USMM_REQUIRES(mutex_);
   Result<void> Record(Tick tick);
 
   const std::function<Result<bool>()> any_capturing_;

@@ -98,9 +98,11 @@ bool AllPrecede(const Points& points, const Timeline& later) {
   });
 }
 
-bool AnyGraphHolds(const Points& points) {
-  return std::any_of(points.begin(), points.end(), [](const Point& point) {
-    return point.timeline->source() == Timeline::Source::kGraph && !point.passed();
+bool AllCoveredBy(const Points& points, const Points& awaited) {
+  return std::all_of(points.begin(), points.end(), [&](const Point& point) {
+    return point.passed() || std::any_of(awaited.begin(), awaited.end(), [&](const Point& other) {
+             return other.timeline == point.timeline && other.tick >= point.tick;
+           });
   });
 }
 

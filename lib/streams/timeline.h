@@ -5,6 +5,7 @@
 #ifndef USMM_LIB_STREAMS_TIMELINE_H_
 #define USMM_LIB_STREAMS_TIMELINE_H_
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
@@ -53,6 +54,8 @@ class Timeline : public Interface {
   // A fence over a whole device breaks any capture that usmm does not know of. So Poll records
   // none, and only callers who need the memory ask for one here.
   virtual Result<void> RequestFence(Tick /*tick*/) { return {}; }
+  // Whether only a fence over the device, or a later call of the caller's, can make `tick` pass.
+  virtual bool IsUnfenced(Tick /*tick*/) { return false; }
   // False if a wait for `tick` would be in vain: a capture keeps it from being given that fence, or
   // it covers the caller, or it is lost.
   virtual bool CanPass(Tick /*tick*/) { return !CoversCaller() && !IsLost(); }
@@ -98,7 +101,14 @@ bool AllPassed(const Points& points);
 bool AllCanPass(const Points& points);
 // Whether work queued on `later` from now on may use memory that waits for the points.
 bool AllPrecede(const Points& points, const Timeline& later);
-bool AnyGraphHolds(const Points& points);
+// Whether each point has passed, or is no later than one of `awaited` on the same timeline.
+bool AllCoveredBy(const Points& points, const Points& awaited);
+
+inline bool AnyOnGraph(const Points& points) {
+  return std::any_of(points.begin(), points.end(), [](const Point& point) {
+    return point.timeline->source() == Timeline::Source::kGraph;
+  });
+}
 
 // These two ask each timeline once. A failure leaves its points as they are, and is for whoever
 // waits for them to report.

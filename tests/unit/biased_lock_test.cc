@@ -59,7 +59,7 @@ void Deny(unsigned call) {
 
 bool FavoursThisThread(BiasedLock& lock) {
   for (int i = 0; i < 1000; ++i) const BiasedLock::Guard guard(lock);
-  return static_cast<bool>(BiasedLock::FavouriteGuard(lock));
+  return static_cast<bool>(BiasedLock::BiasedGuard(lock));
 }
 
 void LoseTheBarrier(bool and_its_substitute) {

@@ -174,7 +174,7 @@ INSTANTIATE_TEST_SUITE_P(Rounding, Graded, testing::Bool());
 TEST_P(Graded, ManySmallBlocksStayDisjointThroughTheCache) {
   constexpr Range kHeld = {kBase, kBase + 4 * kGiB};
   std::mt19937_64 random(1);
-  Blocks blocks({.unit = 256, .graded = GetParam()});
+  Blocks blocks({.unit = 256, .size_classes = GetParam()});
   std::vector<std::pair<Address, std::size_t>> live(20'000);
   blocks.Add({{kHeld.begin, kHeld.end - kGranule}});
   for (std::size_t step = 0; step < 10 * live.size(); ++step) {

@@ -3,8 +3,8 @@
 // A GPU driver's free waits for the whole device. It is called only once the device has been seen
 // idle, but another thread may queue long work in that instant. So the free runs on a thread of its
 // own, and one that takes too long is left to finish there.
-#ifndef USMM_LIB_BACKING_PLAIN_MEMORY_H_
-#define USMM_LIB_BACKING_PLAIN_MEMORY_H_
+#ifndef USMM_LIB_BACKING_DRIVER_MEMORY_H_
+#define USMM_LIB_BACKING_DRIVER_MEMORY_H_
 
 #include <atomic>
 #include <cstddef>
@@ -17,9 +17,9 @@
 namespace usmm::internal {
 
 // Thread-safe. It has to stay until nothing is leaving.
-class PlainMemory {
+class DriverMemory {
  public:
-  PlainMemory(Backend& backend, Kind kind, bool shareable);
+  DriverMemory(Backend& backend, Kind kind, bool shareable);
 
   Result<void*> Allocate(std::size_t bytes) const;
 
@@ -54,4 +54,4 @@ class PlainMemory {
 
 }  // namespace usmm::internal
 
-#endif  // USMM_LIB_BACKING_PLAIN_MEMORY_H_
+#endif  // USMM_LIB_BACKING_DRIVER_MEMORY_H_

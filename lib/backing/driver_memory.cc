@@ -1,4 +1,4 @@
-#include "lib/backing/plain_memory.h"
+#include "lib/backing/driver_memory.h"
 
 #include <chrono>
 #include <mutex>
@@ -7,24 +7,24 @@
 
 namespace usmm::internal {
 
-PlainMemory::PlainMemory(Backend& backend, Kind kind, bool shareable)
+DriverMemory::DriverMemory(Backend& backend, Kind kind, bool shareable)
     : backend_(backend),
       sharing_(shareable ? backend.sharing(kind) : nullptr),
       kind_(kind),
       free_waits_(backend.free_waits()),
       mutex_(backend.survives_fork_and_exit()) {}
 
-Result<void*> PlainMemory::Allocate(std::size_t bytes) const {
+Result<void*> DriverMemory::Allocate(std::size_t bytes) const {
   return sharing_ != nullptr ? sharing_->Allocate(bytes) : backend_.Allocate(kind_, bytes);
 }
 
-Result<void> PlainMemory::CallDriver(Range allocation) const {
+Result<void> DriverMemory::CallDriver(Range allocation) const {
   void* base = ToPointer(allocation.begin);
   return sharing_ != nullptr ? sharing_->Free(base, allocation.size())
                              : backend_.Free(kind_, base, allocation.size());
 }
 
-Result<bool> PlainMemory::Free(Range allocation) {
+Result<bool> DriverMemory::Free(Range allocation) {
   if (!free_waits_) {
     USMM_TRY(CallDriver(allocation));
     return true;
@@ -36,7 +36,7 @@ Result<bool> PlainMemory::Free(Range allocation) {
   return true;
 }
 
-Result<void> PlainMemory::FinishLeaving() {
+Result<void> DriverMemory::FinishLeaving() {
   if (leaving_bytes_ == 0) return {};
   const Lock lock(mutex_);
   thread_.AwaitEndOrBlock();
@@ -46,14 +46,14 @@ Result<void> PlainMemory::FinishLeaving() {
   return {};
 }
 
-void PlainMemory::NoteFinishedFree() {
+void DriverMemory::NoteFinishedFree() {
   if (leaving_bytes_ == 0) return;
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (lock && !thread_.busy() && thread_.outcome()) SetLeaving({});
 }
 
 // Far longer than the driver's own work takes, most of which is the unpinning of host memory.
-Result<bool> PlainMemory::FreeOnThread(Range allocation) {
+Result<bool> DriverMemory::FreeOnThread(Range allocation) {
   constexpr std::chrono::milliseconds kPatience(100);
   constexpr std::size_t kHostBytesPerMillisecond = 2 * kMiB;
   const std::size_t host_bytes = kind_ == Kind::kDevice ? 0 : allocation.size();
@@ -69,7 +69,7 @@ Result<bool> PlainMemory::FreeOnThread(Range allocation) {
   return true;
 }
 
-void PlainMemory::SetLeaving(Range allocation) {
+void DriverMemory::SetLeaving(Range allocation) {
   leaving_ = allocation;
   leaving_bytes_ = allocation.size();
 }

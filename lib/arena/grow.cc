@@ -1,0 +1,182 @@
+// The last steps of a miss: the waste rule, growth, and what is tried when growth fails.
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "lib/arena/arena.h"
+#include "lib/arena/waste_rule.h"
+#include "lib/base/try.h"
+
+namespace usmm::internal {
+namespace {
+
+// What a request for a small block makes the pool grow by.
+constexpr std::size_t kSmallestGrowth = 2 * kMiB;
+
+bool IsInGraph(const Lane& lane) {
+  return lane.stream() != nullptr && lane.stream()->type == StreamState::Type::kCapture;
+}
+
+}  // namespace
+
+Result<Address> Arena::Replenish(const Request& request) {
+  const Need need = NeedOf(request);
+  Allowance allowance = {.limit = limit_, .headroom = Headroom(request)};
+  const bool must_pay = allowance.headroom < std::max(need.bytes, kSmallestGrowth);
+  if (must_pay) {
+    if (Result<Address> block = Reclaim(request); IsSettled(block)) return block;
+  }
+  Lane* lane = nullptr;  // It is not retired while the supply mutex is held.
+  {
+    const Lock lock(mutex_);
+    lane = &lanes_.Open(request.stream_state());
+    if (const Address block = must_pay ? PlaceAsGuest(*lane, request) : 0) return block;
+  }
+  Result<Address> block = Address{0};
+  if (must_pay && !heap_.maps_pages()) block = PayWithSlabs(*lane, request, allowance);
+  if (!IsSettled(block)) block = GrowAndPlace(*lane, request, need.zone, allowance);
+  return IsSettled(block) ? block : PlaceWhenFull(*lane, request, block.error());
+}
+
+std::size_t Arena::Headroom(const Request& request) {
+  const Lock lock(mutex_);
+  LiveLedger& ledger = lanes_.commons().ledger;
+  const std::size_t reserved = heap_.reserved_bytes();
+  const auto headroom_at = [&, strain = strain_](std::size_t peak) {
+    return SaturatingSub(ToleratedBytes(peak, strain), reserved);
+  };
+  // Counting the live bytes disturbs every busy lane, so it is done only if the answer matters.
+  std::size_t peak = ledger.peak();
+  if (headroom_at(peak) < request.bytes + 2 * kSmallestGrowth &&
+      headroom_at(peak + request.bytes) > 0) {
+    peak = std::max(peak, ledger.CountLive() + request.bytes);
+  }
+  return std::min(headroom_at(peak), SaturatingSub(limit_, reserved));
+}
+
+// Slabs cannot move. So a request may cut a slab of another zone, or else idle slabs go back.
+Result<Address> Arena::PayWithSlabs(Lane& lane, const Request& request, Allowance& allowance) {
+  if (!IsInGraph(lane)) LetFencesFinish(lane.LastFree());
+  {
+    const Lock lock(mutex_);
+    if (AllPassed(lane.LastFree())) RecallAllOf(lane);
+    if (Result<Address> block = Borrow(lane, request, /*from_any_zone=*/true); IsSettled(block)) {
+      return block;
+    }
+  }
+  const std::size_t excess = SaturatingSub(request.bytes, allowance.headroom) +
+                             SaturatingSub(heap_.reserved_bytes(), Tolerated());
+  // Slabs that will not go stay where they are, and a trim reports why.
+  const bool may_wait = heap_.release_would_wait() && device_is_idle_();
+  const Result<std::size_t> released = heap_.Release(excess, may_wait);
+  if (released && *released > 0) ++strain_;
+  allowance.headroom = Headroom(request);
+  if (allowance.headroom >= request.bytes) return Address{0};
+
+  allowance.stranded = heap_.release_would_wait() || lane.free_bytes() > request.bytes / 2 ||
+                       lane.pending_bytes() + recalled_.bytes() > request.bytes / 2;
+  // The slabs are tried again at the next synchronisation. That is not repeated for a peak that has
+  // been seen before, or a loop would give its slabs back and get them again on every turn.
+  const std::size_t peak = std::max(lanes_.peak_live_bytes(), request.bytes);
+  if (allowance.stranded && peak > peak_at_last_trim_) {
+    peak_at_last_trim_ = peak;
+    trim_wanted_ = Tolerated() + request.bytes / 4;
+  }
+  return Address{0};
+}
+
+std::size_t Arena::Tolerated() const { return ToleratedBytes(lanes_.peak_live_bytes(), strain_); }
+
+// It loops because another thread may take what the growth was meant to extend.
+Result<Address> Arena::GrowAndPlace(Lane& lane, const Request& request, Zone zone,
+                                    Allowance allowance) {
+  Need need = NeedOf(request);
+  need.zone = zone;
+  for (;;) {
+    const std::size_t before = heap_.reserved_bytes();
+    USMM_TRY(GrowOnce(lane, need, allowance));
+    if (const Address block = lane.Allocate(this, request, zone)) return block;
+    allowance.headroom =
+        SaturatingSub(allowance.headroom, SaturatingSub(heap_.reserved_bytes(), before));
+  }
+}
+
+Result<void> Arena::GrowOnce(Lane& lane, const Need& need, const Allowance& allowance) {
+  Deferred<Range>::Node node = NewNode<Deferred<Range>::Batches>();
+  Deferred<Range>::Batch& gained = node.mapped();
+
+  Holdings holdings;
+  if (heap_.maps_pages()) {
+    // A graph's memory stays where it is, with its contents.
+    const bool pays = allowance.headroom < need.bytes + 2 * kSmallestGrowth && !IsInGraph(lane);
+    // A lane can have very many holes, and small ones add little to a window.
+    for (const Zone zone : kAllZones) {
+      const std::size_t at_least = zone == kSmallZone ? kSmallestGrowth / 2 : need.bytes / 64;
+      if (pays || zone == need.zone) holdings.free[zone] = lane.FreeRanges(zone, at_least);
+    }
+    const bool only_idle = !heap_.moves_busy_pages();
+    if (pays && only_idle) LetFencesFinish(lane.LastFree());
+    if (pays && (!only_idle || AllPassed(lane.LastFree()))) {
+      holdings.surrender = [&, only_idle](Range granules, Zone zone) {
+        std::optional<Points> after = lane.Surrender(granules, zone, only_idle);
+        if (after) gained.after = *after;
+        return after;
+      };
+    }
+  }
+
+  // What the lane does not get, because something fails, waits among the recalled memory.
+  const absl::Cleanup keep_the_rest = [&] {
+    if (gained.items.empty()) return;
+    for (const Range& range : gained.items) gained.bytes += range.size();
+    const Lock lock(mutex_);
+    recalled_.Add(std::move(node));
+  };
+  const Result<std::size_t> moved = heap_.Grow(need, allowance, holdings, gained.items);
+  if (moved) strain_ += *moved;
+  for (const Tick tick = gained.after.empty() ? 0 : gained.after.front().tick;
+       !gained.items.empty(); gained.items.pop_back()) {
+    USMM_TRY(AddToLane(lane, gained.items.back(), tick));
+  }
+  USMM_TRY(moved);
+  return {};
+}
+
+Result<Address> Arena::PlaceWhenFull(Lane& lane, const Request& request, const Error& failure) {
+  {
+    const Lock lock(mutex_);
+    // Emptying every lane for a request that cannot fit would only slow the next ones.
+    if (lanes_.commons().ledger.CountLive() + request.bytes > limit_) return failure;
+    RecallAll(/*except=*/heap_.moves_busy_pages() || IsInGraph(lane) ? &lane : nullptr);
+    if (Result<Address> block = Borrow(lane, request, /*from_any_zone=*/true); IsSettled(block)) {
+      return block;
+    }
+  }
+
+  // With no headroom, all spare pages pay. Another zone's last page may have room that this lacks.
+  const Allowance tight = {.limit = limit_, .tight = true};
+  const Zone zone = rounding_.ZoneOf(request.bytes);
+  Result<Address> block = GrowAndPlace(lane, request, zone, tight);
+  if (IsSettled(block)) return block;
+  if (heap_.maps_pages()) {
+    Result<Address> other =
+        GrowAndPlace(lane, request, zone == kSmallZone ? kLargeZone : kSmallZone, tight);
+    if (IsSettled(other)) return other;
+  }
+  // Under a limit the shortfall is known, give or take a page. With a full device it is not.
+  for (std::size_t least = kGranule; !heap_.maps_pages(); least *= 2) {
+    const std::size_t shortfall = block.error().requested_bytes;
+    least = std::max(least, shortfall > 0 ? shortfall : request.bytes / 2);
+    USMM_ASSIGN(const std::size_t released,
+                heap_.Release(least, request.attempt == Request::Attempt::kMayWait));
+    if (released == 0) break;
+    block = GrowAndPlace(lane, request, zone, tight);
+    if (IsSettled(block)) return block;
+  }
+  const Lock lock(mutex_);
+  const Address in_hole = PlaceInAnyHole(lane, request);
+  return in_hole != 0 ? in_hole : block;
+}
+
+}  // namespace usmm::internal
