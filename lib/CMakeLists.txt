@@ -24,6 +24,7 @@ add_library(usmm_objects OBJECT
   c_api/blocks.cc
   c_api/devices.cc
   c_api/errors.cc
+  c_api/graph_pools.cc
   c_api/pools.cc
   diagnostics/canaries.cc
   diagnostics/guard.cc

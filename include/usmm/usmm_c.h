@@ -243,6 +243,8 @@ USMM_API void usmm_pool_release(usmm_pool_t* pool);
 USMM_API bool usmm_pool_equal(const usmm_pool_t* a, const usmm_pool_t* b);
 USMM_API usmm_result_t usmm_pool_get_info(const usmm_pool_t* pool, usmm_pool_info_t* info);
 USMM_API usmm_result_t usmm_pool_get_stats(const usmm_pool_t* pool, usmm_pool_stats_t* stats);
+// PoolStats::graph_bytes. usmm_pool_stats_t has no struct_size, and so cannot grow.
+USMM_API usmm_result_t usmm_pool_get_graph_bytes(const usmm_pool_t* pool, size_t* bytes);
 USMM_API usmm_result_t usmm_pool_reset_peaks(const usmm_pool_t* pool);
 // `released` may be NULL.
 USMM_API usmm_result_t usmm_pool_trim(const usmm_pool_t* pool, size_t bytes_to_keep,
@@ -253,6 +255,30 @@ USMM_API usmm_result_t usmm_pool_set_release_threshold(const usmm_pool_t* pool, 
 USMM_API usmm_result_t usmm_pool_set_out_of_memory_handler(const usmm_pool_t* pool,
                                                            usmm_out_of_memory_handler_t handler,
                                                            void* user);
+
+// Graph pools -------------------------------------------------------------------------------------
+
+typedef struct usmm_graph_pool usmm_graph_pool_t;
+
+typedef struct usmm_graph_block {
+  void* base;
+  size_t size;
+} usmm_graph_block_t;
+
+USMM_API usmm_result_t usmm_graph_pool_create(const usmm_device_t* device,
+                                              usmm_graph_pool_t** graph_pool);
+USMM_API void usmm_graph_pool_retain(usmm_graph_pool_t* graph_pool);
+USMM_API void usmm_graph_pool_release(usmm_graph_pool_t* graph_pool);
+USMM_API usmm_result_t usmm_graph_pool_join(const usmm_graph_pool_t* graph_pool,
+                                            const usmm_stream_t* stream);
+// For a vendor's stream handle, as Device::Borrow.
+USMM_API usmm_result_t usmm_graph_pool_join_borrowed(const usmm_graph_pool_t* graph_pool,
+                                                     const usmm_device_t* device,
+                                                     void* native_stream);
+// Fills up to `capacity` entries, by address, and counts all.
+USMM_API usmm_result_t usmm_graph_pool_list_blocks(const usmm_graph_pool_t* graph_pool,
+                                                   usmm_graph_block_t* blocks, size_t capacity,
+                                                   size_t* count);
 
 // Blocks ------------------------------------------------------------------------------------------
 

@@ -32,6 +32,9 @@ struct usmm_device : usmm::c_api::Handle<usmm::Device> {
 struct usmm_stream : usmm::c_api::Handle<usmm::Stream> {
   using Handle::Handle;
 };
+struct usmm_graph_pool : usmm::c_api::Handle<usmm::GraphPool> {
+  using Handle::Handle;
+};
 struct usmm_pool : usmm::c_api::Handle<usmm::Pool> {
   using Handle::Handle;
 };

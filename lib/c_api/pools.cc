@@ -106,6 +106,12 @@ usmm_result_t usmm_pool_get_stats(const usmm_pool_t* pool, usmm_pool_stats_t* st
   });
 }
 
+usmm_result_t usmm_pool_get_graph_bytes(const usmm_pool_t* pool, size_t* bytes) {
+  USMM_NOT_NULL(pool);
+  USMM_NOT_NULL(bytes);
+  return RunVoid([&] { *bytes = pool->value.stats().graph_bytes; });
+}
+
 usmm_result_t usmm_pool_reset_peaks(const usmm_pool_t* pool) {
   USMM_NOT_NULL(pool);
   return Run([&] { return pool->value.ResetPeaks(); });

@@ -1,6 +1,6 @@
 add_executable(usmm_adapters_test allocator_test.cc c_api_test.cc)
 target_compile_options(usmm_adapters_test PRIVATE -O0)
-target_link_libraries(usmm_adapters_test PRIVATE usmm::usmm GTest::gmock GTest::gtest_main)
+target_link_libraries(usmm_adapters_test PRIVATE usmm::usmm usmm_sim GTest::gmock GTest::gtest_main)
 add_test(NAME adapters COMMAND usmm_adapters_test)
 usmm_add_sim_test(adapters DRIVERS cuda-13.0 hip-7.1 COMMAND usmm_adapters_test)
 

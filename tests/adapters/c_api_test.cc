@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstdio>
@@ -17,6 +18,7 @@
 #include <utility>
 #include <vector>
 
+#include "tests/sim/sim.h"
 #include "usmm/usmm.h"
 #include "usmm/usmm_c.h"
 
@@ -364,6 +366,77 @@ TEST_F(CApi, PassesPoolOptionsOnAndReportsLeaksAtTheLastRelease) {
   EXPECT_THAT(leaks, testing::ElementsAre("lost100"));
   ASSERT_SUCCESS(usmm_free(block_));
 }
+
+TEST_F(CApi, GraphPoolsRefuseNullsAndStreamsThatDoNotCapture) {
+  size_t count = 7;
+  usmm_graph_pool_t* graphs = nullptr;
+  EXPECT_EQ(usmm_graph_pool_create(nullptr, &graphs), USMM_ERROR_NULL_HANDLE);
+  EXPECT_EQ(usmm_graph_pool_create(device_, nullptr), USMM_ERROR_NULL_POINTER);
+  EXPECT_EQ(usmm_graph_pool_join(nullptr, stream_), USMM_ERROR_NULL_HANDLE);
+  EXPECT_EQ(usmm_graph_pool_list_blocks(nullptr, nullptr, 0, &count), USMM_ERROR_NULL_HANDLE);
+  EXPECT_EQ(usmm_pool_get_graph_bytes(pool_, nullptr), USMM_ERROR_NULL_POINTER);
+  usmm_graph_pool_retain(nullptr);
+  usmm_graph_pool_release(nullptr);
+  if (!usmm::Device::Open()->info().abilities.graph_capture) {
+    EXPECT_EQ(usmm_graph_pool_create(device_, &graphs), USMM_ERROR_UNSUPPORTED);
+    EXPECT_EQ(graphs, nullptr);
+    return;
+  }
+  ASSERT_SUCCESS(usmm_graph_pool_create(device_, &graphs));
+  EXPECT_EQ(usmm_graph_pool_join(graphs, nullptr), USMM_ERROR_NULL_HANDLE);
+  EXPECT_EQ(usmm_graph_pool_join_borrowed(graphs, nullptr, nullptr), USMM_ERROR_NULL_HANDLE);
+  EXPECT_EQ(usmm_graph_pool_join(graphs, stream_), USMM_ERROR_INVALID_ARGUMENT);
+  EXPECT_EQ(usmm_graph_pool_list_blocks(graphs, nullptr, 1, &count), USMM_ERROR_NULL_POINTER);
+  EXPECT_EQ(count, 7);
+  usmm_graph_pool_release(graphs);
+}
+
+TEST_F(CApi, CapturesOfAGraphPoolShareMemoryAndListTheirBlocks) {
+  if (sim::LoadedDriver().vendor == sim::Driver::Vendor::kNone) {
+    GTEST_SKIP() << "it captures through a simulated driver";
+  }
+  void* native;
+  usmm_graph_pool_t* graphs;
+  ASSERT_SUCCESS(usmm_stream_get_native(stream_, &native));
+  ASSERT_SUCCESS(usmm_graph_pool_create(device_, &graphs));
+  usmm_graph_pool_retain(graphs);
+  usmm_graph_pool_release(graphs);
+
+  sim::BeginCapture(native);
+  ASSERT_SUCCESS(usmm_graph_pool_join(graphs, stream_));
+  ASSERT_SUCCESS(usmm_alloc_async(pool_, 4 * kMiB, 0, stream_, &block_));
+  ASSERT_SUCCESS(usmm_free_async(block_, stream_));
+  sim::DestroyGraph(sim::EndCapture(native));
+
+  std::array<void*, 2> outputs = {};
+  sim::BeginCapture(native);
+  ASSERT_SUCCESS(usmm_graph_pool_join_borrowed(graphs, device_, native));
+  for (void*& output : outputs) {
+    ASSERT_SUCCESS(usmm_alloc_async(pool_, 4 * kMiB, 0, stream_, &output));
+  }
+  sim::DestroyGraph(sim::EndCapture(native));
+  EXPECT_EQ(outputs[0], block_);
+
+  size_t count = 0;
+  ASSERT_SUCCESS(usmm_graph_pool_list_blocks(graphs, nullptr, 0, &count));
+  EXPECT_EQ(count, 2);
+  std::array<usmm_graph_block_t, 2> listed = {};
+  ASSERT_SUCCESS(usmm_graph_pool_list_blocks(graphs, listed.data(), 1, &count));
+  EXPECT_EQ(count, 2);
+  EXPECT_EQ(listed[0].base, std::ranges::min(outputs));
+  EXPECT_EQ(listed[0].size, 4 * kMiB);
+  EXPECT_EQ(listed[1].base, nullptr);
+
+  const usmm::Pool pool = *usmm::QueryPointer(block_)->pool;
+  for (void* output : outputs) ASSERT_SUCCESS(usmm_free_async(output, stream_));
+  size_t held = SIZE_MAX;
+  ASSERT_SUCCESS(usmm_pool_get_graph_bytes(pool_, &held));
+  EXPECT_EQ(held, pool.stats().graph_bytes);
+  usmm_graph_pool_release(graphs);
+}
+
+// Programs that are already built pass a struct of this size, and cannot say so.
+static_assert(sizeof(usmm_pool_stats_t) == 7 * sizeof(size_t) + sizeof(uint64_t));
 
 TEST_F(CApi, RegistersHostMemory) {
   alignas(4096) static char memory[4096];

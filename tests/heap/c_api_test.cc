@@ -60,6 +60,44 @@ SWEEP(ServesBlocksInC) {
       [&] { usmm_pool_release(owner), usmm_pool_release(pool), usmm_device_release(device); });
 }
 
+SWEEP_ONCE(SharesAGraphPoolInC) {
+  if (!ReportsDeadGraphs()) return;
+  usmm_device_t* device = OpenInC();
+  usmm_pool_t* pool = nullptr;
+  usmm_stream_t* stream = nullptr;
+  usmm_graph_pool_t* graphs = nullptr;
+  void* native = nullptr;
+  usmm_pool_create(device, USMM_KIND_DEVICE, nullptr, &pool);
+  usmm_stream_create(device, &stream);
+  usmm_stream_get_native(stream, &native);
+  run.CallC([&] { return usmm_graph_pool_create(device, &graphs); });
+
+  for (const bool borrowed : {false, true}) {
+    sim::BeginCapture(native);
+    run.CallC([&] {
+      return borrowed ? usmm_graph_pool_join_borrowed(graphs, device, native)
+                      : usmm_graph_pool_join(graphs, stream);
+    });
+    void* block = nullptr;
+    run.CallC([&] { return usmm_alloc_async(pool, kMiB, 0, stream, &block); });
+    sim::Write(native, block, kMiB);
+    usmm_graph_block_t listed = {};
+    std::size_t count = 0;
+    run.CallC([&] { return usmm_graph_pool_list_blocks(graphs, &listed, 1, &count); });
+    Run::Check(count == 1 && listed.base == block, "the capture's block is not the pool's");
+    run.FreeC([&] { return usmm_free_async(block, stream); });
+    sim::Handle graph = sim::EndCapture(native);
+    Run::Check(graph != nullptr, "the capture was invalidated");
+    run.NoThrow([&] { sim::DestroyGraph(graph); });
+  }
+  std::size_t held = 0;
+  run.CallC([&] { return usmm_pool_get_graph_bytes(pool, &held); });
+  run.NoThrow([&] { usmm_graph_pool_release(graphs), usmm_stream_release(stream); });
+  run.CallC([&] { return usmm_device_synchronize(device); });
+  run.CallC([&] { return usmm_pool_trim(pool, 0, nullptr); });
+  run.NoThrow([&] { usmm_pool_release(pool), usmm_device_release(device); });
+}
+
 SWEEP_ONCE(MakesHandlesInC) {
   usmm_device_options_t options = USMM_DEVICE_OPTIONS_INIT;
   options.host_memory_size = 1024 * kMiB;

@@ -109,11 +109,6 @@ SWEEP_ONCE(RunsWorkOnceOrNotAtAll) {
   run.Call([&] { return run.device().Synchronize(); });
 }
 
-// Elsewhere each run would leave a pool behind for good. The API fuzzer covers those drivers.
-bool ReportsDeadGraphs() {
-  return sim::LoadedDriver().cuda() && sim::LoadedDriver().version >= 1103;
-}
-
 // Both a graph's temporary and an older block that it frees stay its own while it can be launched.
 void Capture(Run& run, StreamRef stream, NativeStream native) {
   const Pool pool = run.NewPool();

@@ -42,6 +42,11 @@ void PrintTo(const Variant& variant, std::ostream* out);
 
 // False on the CPU.
 inline bool Simulated() { return sim::LoadedDriver().vendor != sim::Driver::Vendor::kNone; }
+// Elsewhere each run that captures would leave a pool behind for good. The API fuzzer covers those
+// drivers.
+inline bool ReportsDeadGraphs() {
+  return sim::LoadedDriver().cuda() && sim::LoadedDriver().version >= 1103;
+}
 // A block of another process, if the device can share.
 const std::optional<ExportedBlock>& ForeignTicket();
 
