@@ -1,8 +1,8 @@
-# graphs_test.cc comes last: on old drivers its graphs keep their memory for good.
+# The tests of graphs come last: on old drivers their graphs keep their memory for good.
 add_executable(usmm_scenarios
   advice_test.cc contexts_test.cc devices_test.cc limits_test.cc matrix_test.cc pressure_test.cc
   reach_test.cc rocm_test.cc scenario.cc streams_test.cc versions_test.cc waits_test.cc
-  graphs_test.cc)
+  graphs_test.cc graph_pools_test.cc)
 target_compile_options(usmm_scenarios PRIVATE -O0)
 target_link_libraries(usmm_scenarios PRIVATE usmm_matrix usmm_sim GTest::gtest)
 usmm_add_sim_test(scenarios COMMAND usmm_scenarios --gtest_brief=1)

@@ -49,7 +49,8 @@ TEST_P(Graphs, AUseRecordedDuringAnInvalidCaptureStillCounts) {
   sim::DestroyStream(bare);
 }
 
-// From here on, old drivers keep graphs' memory for good, so this file is linked last.
+// From here on, old drivers keep graphs' memory for good, so this file is linked after
+// those that capture nothing.
 
 TEST_P(Graphs, FreesAllocationsAndTrimsElsewhereLeaveACaptureValid) {
   const Pool pool = NewPool();
