@@ -13,7 +13,6 @@
 #include <vector>
 
 #include "python/src/cupy_memory.h"
-#include "python/src/graph_pools.h"
 #include "python/src/refusal.h"
 #include "usmm/adapter.h"
 #include "usmm/usmm.h"
@@ -24,7 +23,7 @@ namespace {
 namespace nb = nanobind;
 
 // How many streams stay adopted, and so alive, after their last array has gone.
-constexpr std::size_t kRecentLanes = 16;
+constexpr std::size_t kRecentRoutes = 16;
 
 constexpr std::size_t kNoLimit = 0;
 
@@ -39,61 +38,58 @@ class CupyAllocator {
         stream_type_(cuda.attr("Stream")),
         out_of_memory_error_(cuda.attr("memory").attr("OutOfMemoryError")),
         memory_type_(cuda) {
-    recent_.reserve(kRecentLanes + 1);
+    recent_.reserve(kRecentRoutes + 1);
   }
 
   nb::object Allocate(std::size_t bytes) {
-    std::shared_ptr<const CupyLane> lane = CurrentLane();
-    void* const block = bytes == 0 ? nullptr : AllocateOn(lane, bytes);
-    return memory_type_.Own(block, bytes, std::move(lane));
+    std::shared_ptr<const CupyRoute> route = CurrentRoute();
+    void* const block = bytes == 0 ? nullptr : AllocateOn(route, bytes);
+    return memory_type_.Own(block, bytes, std::move(route));
   }
 
  private:
-  // After a reset of the device, it replaces `lane`.
-  void* AllocateOn(std::shared_ptr<const CupyLane>& lane, std::size_t bytes) {
-    if (CupyBudget& budget = *lane->budget; *budget.limit != budget.applied_limit) [[unlikely]] {
+  // After a reset of the device, it replaces `route`.
+  void* AllocateOn(std::shared_ptr<const CupyRoute>& route, std::size_t bytes) {
+    if (CupyBudget& budget = *route->budget; *budget.limit != budget.applied_limit) [[unlikely]] {
       const std::size_t limit = *budget.limit;
-      limits_.attr("apply")(lane->ordinal, limit);
+      limits_.attr("apply")(route->ordinal, limit);
       budget.applied_limit = limit;
     }
-    const Result<void*> block = AllocateWithinLimit(*lane, bytes);
+    const Result<void*> block = AllocateWithinLimit(*route, bytes);
     if (block) [[likely]] {
       return *block;
     }
-    return Retry(lane, bytes, block);
+    return Retry(route, bytes, block);
   }
 
-  static Result<void*> AllocateWithinLimit(const CupyLane& lane, std::size_t bytes) {
-    CupyBudget& budget = *lane.budget;
+  static Result<void*> AllocateWithinLimit(const CupyRoute& route, std::size_t bytes) {
+    CupyBudget& budget = *route.budget;
     const std::size_t limit = *budget.limit;
     const std::size_t charge = FrameworkPool::RoundUp(bytes);
     if (limit != kNoLimit && (bytes > limit || budget.used_bytes + charge > limit)) [[unlikely]] {
       return OverLimit(budget, bytes);
     }
-    if (void* const block = lane.pool->TryAllocate(bytes, lane.stream())) [[likely]] {
+    if (void* const block = route.pool->TryAllocate(bytes, route.stream())) [[likely]] {
       budget.used_bytes += charge;
       return block;
     }
-    return AllocateSlowly(lane, bytes);
+    return AllocateSlowly(route, bytes);
   }
 
   // This may wait for the device, and so for a host callback that needs the GIL. Other threads may
   // allocate in the meantime, so the budget is charged first.
-  [[gnu::noinline]] static Result<void*> AllocateSlowly(const CupyLane& lane, std::size_t bytes) {
+  [[gnu::noinline]] static Result<void*> AllocateSlowly(const CupyRoute& route, std::size_t bytes) {
     const std::size_t charge = FrameworkPool::RoundUp(bytes);
-    lane.budget->used_bytes += charge;
+    route.budget->used_bytes += charge;
     try {
       Result<void*> block = [&] {
         const nb::gil_scoped_release unlocked;
-        Result<void*> made = lane.pool->Allocate(bytes, lane.stream());
-        // The stream may be in one of PyTorch's captures, whose requests all come this way.
-        if (made) GraphPools::Get().AfterRequest(lane.handle, *made);
-        return made;
+        return route.pool->Allocate(bytes, route.stream());
       }();
-      if (!block) lane.budget->used_bytes -= charge;
+      if (!block) route.budget->used_bytes -= charge;
       return block;
     } catch (...) {
-      lane.budget->used_bytes -= charge;
+      route.budget->used_bytes -= charge;
       throw;
     }
   }
@@ -108,32 +104,32 @@ class CupyAllocator {
     return error;
   }
 
-  [[gnu::cold]] void* Retry(std::shared_ptr<const CupyLane>& lane, std::size_t bytes,
+  [[gnu::cold]] void* Retry(std::shared_ptr<const CupyRoute>& route, std::size_t bytes,
                             Result<void*> block) {
-    if (internal::WasReset(lane->device)) {
-      // The lanes die after the list is in order, since a stream's finalizer may let a thread in.
-      const std::vector<std::shared_ptr<const CupyLane>> before = recent_;
-      std::erase_if(recent_, [&](const auto& other) { return other->device == lane->device; });
-      lane = CurrentLane();
-      block = AllocateWithinLimit(*lane, bytes);
+    if (internal::WasReset(route->device)) {
+      // The routes die after the list is in order, since a stream's finalizer may let a thread in.
+      const std::vector<std::shared_ptr<const CupyRoute>> before = recent_;
+      std::erase_if(recent_, [&](const auto& other) { return other->device == route->device; });
+      route = CurrentRoute();
+      block = AllocateWithinLimit(*route, bytes);
     }
     if (block.code() == ErrorCode::kOutOfMemory) {
       // As CuPy's own pool does, since arrays may be waiting in reference cycles.
       nb::module_::import_("gc").attr("collect")();
-      block = AllocateWithinLimit(*lane, bytes);
+      block = AllocateWithinLimit(*route, bytes);
     }
     if (block) return *block;
     if (CountsAsOutOfMemory(block.error())) RaiseOutOfMemory(bytes, block.error());
     return *block;
   }
 
-  // The most recent lane is the first.
-  std::shared_ptr<const CupyLane> CurrentLane() {
+  // The most recent route is the first.
+  std::shared_ptr<const CupyRoute> CurrentRoute() {
     const nb::object device = only_device_.is_valid() ? only_device_ : get_device_();
     const nb::object cupy_stream = get_current_stream_(device);
     const int ordinal = device.is(zero_) ? 0 : nb::cast<int>(device);
-    const auto known = std::ranges::find_if(recent_, [&](const auto& lane) {
-      return lane->cupy_stream.is(cupy_stream) && lane->ordinal == ordinal;
+    const auto known = std::ranges::find_if(recent_, [&](const auto& route) {
+      return route->cupy_stream.is(cupy_stream) && route->ordinal == ordinal;
     });
     if (known != recent_.end()) [[likely]] {
       std::rotate(recent_.begin(), known, known + 1);
@@ -141,17 +137,17 @@ class CupyAllocator {
     }
     // Not asked at installation, which would start the driver.
     if (nb::cast<int>(runtime_.attr("getDeviceCount")()) == 1) only_device_ = device;
-    std::shared_ptr<const CupyLane> lane = NewLane(cupy_stream, ordinal);
-    recent_.insert(recent_.begin(), lane);
-    if (recent_.size() > kRecentLanes) {
+    std::shared_ptr<const CupyRoute> route = NewRoute(cupy_stream, ordinal);
+    recent_.insert(recent_.begin(), route);
+    if (recent_.size() > kRecentRoutes) {
       // Its stream's finalizer may let another thread in, so it dies after the list is in order.
-      const std::shared_ptr<const CupyLane> oldest = std::move(recent_.back());
+      const std::shared_ptr<const CupyRoute> oldest = std::move(recent_.back());
       recent_.pop_back();
     }
-    return lane;
+    return route;
   }
 
-  std::shared_ptr<const CupyLane> NewLane(const nb::object& cupy_stream, int ordinal) {
+  std::shared_ptr<const CupyRoute> NewRoute(const nb::object& cupy_stream, int ordinal) {
     const auto device = nb::cast<Device>(open_device_(ordinal));
     auto* const handle =
         reinterpret_cast<NativeStream>(nb::cast<std::uintptr_t>(cupy_stream.attr("ptr")));
@@ -160,9 +156,9 @@ class CupyAllocator {
         (handle != kPerThreadHandle && nb::isinstance(cupy_stream, stream_type_))) {
       adopted = *device.AdoptStream(handle);
     }
-    return std::make_shared<const CupyLane>(CupyLane{cupy_stream, ordinal, device,
-                                                     &FrameworkPool::Of(device), BudgetOf(ordinal),
-                                                     handle, adopted});
+    return std::make_shared<const CupyRoute>(CupyRoute{cupy_stream, ordinal, device,
+                                                       &FrameworkPool::Of(device),
+                                                       BudgetOf(ordinal), handle, adopted});
   }
 
   std::shared_ptr<CupyBudget> BudgetOf(int ordinal) {
@@ -185,7 +181,7 @@ class CupyAllocator {
   const nb::object zero_ = nb::int_(0);
   const CupyMemoryType memory_type_;
   nb::object only_device_;  // Set if the process has one device, which spares a call.
-  std::vector<std::shared_ptr<const CupyLane>> recent_;
+  std::vector<std::shared_ptr<const CupyRoute>> recent_;
   std::map<int, std::shared_ptr<CupyBudget>> budgets_;
 };
 

@@ -34,7 +34,7 @@ struct Memory {
   BaseMemory base;
   void* block;  // Python code can overwrite base.ptr and base.size.
   std::size_t charged_bytes;
-  std::shared_ptr<const CupyLane> lane;
+  std::shared_ptr<const CupyRoute> route;
   std::uint64_t thread;
 };
 
@@ -46,11 +46,11 @@ std::uint64_t ThisThread() {
 }
 
 Result<void> Release(const Memory& memory) {
-  const CupyLane& lane = *memory.lane;
-  const std::uint64_t serial = lane.pool->serial();
-  if (lane.adopted) return internal::FreeInDestructor(memory.block, serial, &*lane.adopted);
-  if (lane.handle == kPerThreadHandle && memory.thread == ThisThread()) {
-    return internal::FreeInDestructor(memory.block, lane.pool->pool(), lane.stream());
+  const CupyRoute& route = *memory.route;
+  const std::uint64_t serial = route.pool->serial();
+  if (route.adopted) return internal::FreeInDestructor(memory.block, serial, &*route.adopted);
+  if (route.handle == kPerThreadHandle && memory.thread == ThisThread()) {
+    return internal::FreeInDestructor(memory.block, route.pool->pool(), route.stream());
   }
   // This calls the driver, which may be busy with a host callback that needs the GIL.
   const nb::gil_scoped_release unlocked;
@@ -65,7 +65,7 @@ void ReportRefusedFree(const char* reason) {
 
 void Deallocate(PyObject* object) noexcept {
   auto* const memory = reinterpret_cast<Memory*>(object);
-  memory->lane->budget->used_bytes -= memory->charged_bytes;
+  memory->route->budget->used_bytes -= memory->charged_bytes;
   try {
     const Result<void> freed = memory->block != nullptr ? Release(*memory) : Result<void>();
     if (!freed && freed.code() != ErrorCode::kDriverGone) {
@@ -74,7 +74,7 @@ void Deallocate(PyObject* object) noexcept {
   } catch (const std::exception& exception) {
     ReportRefusedFree(exception.what());
   }
-  std::destroy_at(&memory->lane);
+  std::destroy_at(&memory->route);
   const nb::object type = nb::steal(reinterpret_cast<PyObject*>(Py_TYPE(object)));
   PyObject_Free(object);
 }
@@ -113,20 +113,20 @@ CupyMemoryType::CupyMemoryType(nb::handle cuda) : pointer_type_(cuda.attr("Memor
 }
 
 nb::object CupyMemoryType::Own(void* block, std::size_t bytes,
-                               std::shared_ptr<const CupyLane> lane) const {
+                               std::shared_ptr<const CupyRoute> route) const {
   nb::object result = nb::steal(new_pointer_(AsType(pointer_type_), no_arguments_.ptr(), nullptr));
   Memory* const memory = result.is_valid() ? PyObject_New(Memory, AsType(type_)) : nullptr;
   if (memory == nullptr) {
-    lane->budget->used_bytes -= FrameworkPool::RoundUp(bytes);
-    FrameworkPool::PutBack(block, lane->stream());
+    route->budget->used_bytes -= FrameworkPool::RoundUp(bytes);
+    FrameworkPool::PutBack(block, route->stream());
     throw nb::python_error();
   }
   memory->block = memory->base.ptr = block;
   memory->base.size = bytes;
   memory->charged_bytes = FrameworkPool::RoundUp(bytes);
-  memory->base.device_id = lane->ordinal;
-  memory->thread = lane->adopted ? 0 : ThisThread();
-  std::construct_at(&memory->lane, std::move(lane));
+  memory->base.device_id = route->ordinal;
+  memory->thread = route->adopted ? 0 : ThisThread();
+  std::construct_at(&memory->route, std::move(route));
 
   auto& pointer = *reinterpret_cast<MemoryPointer*>(result.ptr());
   pointer.ptr = block;

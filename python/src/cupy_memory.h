@@ -25,7 +25,7 @@ struct CupyBudget {
 };
 
 // How requests on one CuPy stream reach usmm.
-struct CupyLane {
+struct CupyRoute {
   nanobind::object cupy_stream;  // Declared first, so that it outlives `adopted`.
   int ordinal;
   Device device;
@@ -46,8 +46,9 @@ class CupyMemoryType {
   explicit CupyMemoryType(nanobind::handle cuda);
 
   // Returns a MemoryPointer to `block`, which may be null. The block is freed with its last one,
-  // or at once if this throws, and is then taken off the lane's budget.
-  nanobind::object Own(void* block, std::size_t bytes, std::shared_ptr<const CupyLane> lane) const;
+  // or at once if this throws, and is then taken off the route's budget.
+  nanobind::object Own(void* block, std::size_t bytes,
+                       std::shared_ptr<const CupyRoute> route) const;
 
  private:
   nanobind::object type_;
