@@ -1,8 +1,8 @@
 # PyTorch's hook needs neither Python nor PyTorch to build, so tests and benchmarks link it too. The
 # module links it for what both hooks share.
 add_library(usmm_torch SHARED
-  src/framework_pool.cc src/graph_api.cc src/graph_pools.cc src/idle_trimmer.cc src/libtorch.cc
-  src/torch_hook.cc src/torch_lanes.cc)
+  src/adopted_streams.cc src/framework_pool.cc src/idle_trimmer.cc src/libtorch.cc
+  src/private_pools.cc src/torch_hook.cc)
 target_include_directories(usmm_torch PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(usmm_torch PUBLIC usmm::usmm PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(usmm_torch PROPERTIES

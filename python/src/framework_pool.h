@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "python/src/graph_pools.h"
 #include "python/src/idle_trimmer.h"
 #include "usmm/usmm.h"
 
@@ -38,12 +37,10 @@ class USMM_API FrameworkPool {
 
   // `bytes` is not 0.
   Result<void*> Allocate(std::size_t bytes, StreamRef stream) {
-    return GraphPools::RetryAfterCollecting([&] {
-      if (!trims_) [[likely]] {
-        return AllocateAligned(bytes, stream);
-      }
+    if (trims_) [[unlikely]] {
       return AllocateAndTrim(bytes, stream);
-    });
+    }
+    return AllocateAligned(bytes, stream);
   }
 
   // The same if the stream's own free memory has such a block, or else null. It never waits.

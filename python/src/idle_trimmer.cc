@@ -10,8 +10,6 @@
 #include <new>
 #include <thread>
 
-#include "python/src/graph_pools.h"
-
 namespace usmm::python {
 namespace {
 
@@ -91,7 +89,6 @@ void IdleTrimmer::Run() {
     const std::lock_guard lock(trim_mutex);
     if (exiting) return;
     try {
-      GraphPools::Get().Collect();
       // If requests have trimmed since the last look, watch for regrowth after that too.
       if (const std::size_t released = finished_bytes_.exchange(0); released > 0) {
         regrown_at = reserved - std::min(reserved, released / 2);

@@ -11,7 +11,6 @@
 #include <string_view>
 
 #include "python/src/cupy_hook.h"
-#include "python/src/graph_pools.h"
 #include "usmm/adapter.h"
 #include "usmm/usmm.h"
 
@@ -50,17 +49,7 @@ Device Open(std::string_view id) {
 }
 
 std::uintptr_t Allocate(const Pool& pool, std::size_t bytes, std::size_t alignment) {
-  return reinterpret_cast<std::uintptr_t>(
-      *GraphPools::RetryAfterCollecting([&] { return pool.Allocate(bytes, alignment); }));
-}
-
-void SetMaxSize(const Pool& pool, std::size_t bytes) {
-  GraphPools::RetryAfterCollecting([&] { return pool.SetMaxSize(bytes); }).value();
-}
-
-std::size_t Trim(const Pool& pool, std::size_t keep) {
-  GraphPools::Get().Collect();
-  return *pool.Trim(keep);
+  return reinterpret_cast<std::uintptr_t>(*pool.Allocate(bytes, alignment));
 }
 
 void BindDevices(nb::module_& module) {
@@ -98,10 +87,13 @@ void BindPools(nb::module_& module) {
              const PoolStats s = pool.stats();
              return nb::make_tuple(s.live_bytes, s.reserved_bytes, s.pending_bytes, s.cached_bytes,
                                    s.peak_live_bytes, s.peak_reserved_bytes, s.live_blocks,
-                                   s.allocations, pool.max_size());
+                                   s.allocations, pool.max_size(), s.graph_bytes);
            })
-      .def("trim", &Trim, Unlocked())
-      .def("set_max_size", &SetMaxSize, Unlocked())
+      .def(
+          "trim", [](const Pool& pool, std::size_t keep) { return *pool.Trim(keep); }, Unlocked())
+      .def(
+          "set_max_size",
+          [](const Pool& pool, std::size_t bytes) { pool.SetMaxSize(bytes).value(); }, Unlocked())
       .def("reset_peaks", [](const Pool& pool) { pool.ResetPeaks().value(); });
   module.def(
       "free", [](std::uintptr_t block) { Free(reinterpret_cast<void*>(block)).value(); },

@@ -13,9 +13,9 @@
 #include <string>
 #include <utility>
 
+#include "python/src/adopted_streams.h"
 #include "python/src/libtorch.h"
 #include "python/src/refusal.h"
-#include "python/src/torch_lanes.h"
 #include "usmm/adapter.h"
 #include "usmm/usmm.h"
 
@@ -28,7 +28,7 @@ using Reason = std::array<char, 1024>;
 struct State {
   State();
 
-  TorchLanes lanes;
+  AdoptedStreams streams;
   std::atomic<bool> any_refused_free = false;
   std::mutex refused_free_mutex;
   Reason refused_free = {};
@@ -41,11 +41,11 @@ State& state = *new State();
 // A forked DataLoader worker may free the tensors and graphs that it inherits.
 State::State() {
   const auto lock = [] {
-    std::lock(state.lanes.mutex(), GraphPools::Get().mutex(), state.refused_free_mutex);
+    std::lock(state.streams.mutex(), PrivatePools::Get().mutex(), state.refused_free_mutex);
   };
   const auto unlock = [] {
-    state.lanes.mutex().unlock();
-    GraphPools::Get().mutex().unlock();
+    state.streams.mutex().unlock();
+    PrivatePools::Get().mutex().unlock();
     state.refused_free_mutex.unlock();
   };
   pthread_atfork(lock, unlock, unlock);
@@ -55,17 +55,17 @@ constinit const LibTorch* torch = nullptr;  // Null when a test calls the hook b
 
 void* CurrentHandle(int device) { return torch->Handle(torch->CurrentStream(device)); }
 
-[[gnu::noinline]] const TorchLane* AdoptIfImmortal(int device, void* handle) {
+[[gnu::noinline]] const AdoptedStream* AdoptIfImmortal(int device, void* handle) {
   const bool immortal = handle == nullptr || handle == kLegacyHandle ||
                         (torch != nullptr && CurrentHandle(device) == handle &&
                          !torch->IsExternal(torch->CurrentStream(device)));
-  return immortal ? &state.lanes.Adopt(device, handle) : nullptr;
+  return immortal ? &state.streams.Adopt(device, handle) : nullptr;
 }
 
 // Null for an external stream, whose handle it does not touch.
-const TorchLane* FindLane(int device, void* handle) {
-  const TorchLane* lane = state.lanes.Find(device, handle);
-  return lane != nullptr ? lane : AdoptIfImmortal(device, handle);
+const AdoptedStream* FindAdopted(int device, void* handle) {
+  const AdoptedStream* adopted = state.streams.Find(device, handle);
+  return adopted != nullptr ? adopted : AdoptIfImmortal(device, handle);
 }
 
 [[noreturn, gnu::cold]] void ThrowRefusal(const Error& error) {
@@ -90,29 +90,29 @@ const TorchLane* FindLane(int device, void* handle) {
   throw std::runtime_error(error);
 }
 
-[[gnu::cold]] void* RetryOrThrow(const Error& error, std::size_t bytes, const TorchLane* lane,
-                                 int device, void* handle) {
-  if (error.code == ErrorCode::kDriverGone && lane != nullptr) {
-    state.lanes.UseDevice(device);
-    const bool was_reset = state.lanes.Find(device, handle) != lane;
+[[gnu::cold]] void* RetryOrThrow(const Error& error, std::size_t bytes,
+                                 const AdoptedStream* adopted, int device, void* handle) {
+  if (error.code == ErrorCode::kDriverGone && adopted != nullptr) {
+    state.streams.UseDevice(device);
+    const bool was_reset = state.streams.Find(device, handle) != adopted;
     if (was_reset) return usmm_torch_alloc(bytes, device, handle);
   }
   // PyTorch would take null for a tensor's address.
   ThrowRefusal(error);
 }
 
-// For a block that is not freed on the home lane, or that may be part of a shared pool.
-[[gnu::noinline]] void* AllocateInGeneral(std::size_t bytes, const TorchLane* lane, int device,
-                                          void* handle) {
-  if (GraphPools::needs_attention()) GraphPools::Get().BeforeRequest(device, handle);
-  FrameworkPool& pool = lane != nullptr ? *lane->pool : state.lanes.UseDevice(device);
-  const StreamRef stream = lane != nullptr ? lane->stream : CudaDevice(device).Borrow(handle);
+// For a block that is not freed on the home stream, or that may be the first of a capture.
+[[gnu::noinline]] void* AllocateInGeneral(std::size_t bytes, const AdoptedStream* adopted,
+                                          int device, void* handle) {
+  if (PrivatePools::any_waiting()) PrivatePools::Get().Join(device, handle);
+  FrameworkPool& pool = adopted != nullptr ? *adopted->pool : state.streams.UseDevice(device);
+  const StreamRef stream = adopted != nullptr ? adopted->stream : CudaDevice(device).Borrow(handle);
   const Result<void*> block = pool.Allocate(bytes, stream);
-  if (!block) return RetryOrThrow(block.error(), bytes, lane, device, handle);
-  if (GraphPools::needs_attention()) GraphPools::Get().AfterRequest(handle, *block);
-  if (state.lanes.IsHome(lane)) return *block;
+  if (!block) return RetryOrThrow(block.error(), bytes, adopted, device, handle);
+  if (state.streams.IsHome(adopted)) return *block;
   try {
-    state.lanes.FreeLaterBy({pool.serial(), lane != nullptr ? &lane->stream : nullptr}, *block);
+    state.streams.FreeLaterBy({pool.serial(), adopted != nullptr ? &adopted->stream : nullptr},
+                              *block);
   } catch (...) {
     FrameworkPool::PutBack(*block, stream);
     throw;
@@ -157,11 +157,12 @@ void RecordStream(void* /*allocator*/, const DataPtr& tensor, TorchStream stream
   const std::optional<PointerInfo> block = QueryPointer(tensor.data);
   if (!block) return;  // An empty tensor, or one over memory that is not usmm's.
   void* const handle = torch->Handle(stream);
-  const TorchLane* lane = torch->IsExternal(stream) ? FindLane(stream.device, handle)
-                                                    : &state.lanes.Adopt(stream.device, handle);
-  if (lane != nullptr) return RecordUse(tensor.data, lane->stream).value();
+  const AdoptedStream* adopted = torch->IsExternal(stream)
+                                     ? FindAdopted(stream.device, handle)
+                                     : &state.streams.Adopt(stream.device, handle);
+  if (adopted != nullptr) return RecordUse(tensor.data, adopted->stream).value();
   if (block->pool)
-    state.lanes.FreeLaterBy({internal::SerialOf(*block->pool), nullptr}, block->base);
+    state.streams.FreeLaterBy({internal::SerialOf(*block->pool), nullptr}, block->base);
 }
 
 // PyTorch's versions of these two serve only memory from cudaMalloc, not mapped pages.
@@ -211,17 +212,17 @@ void usmm_torch_complete_allocator() noexcept { torch->Subclass(); }
 void* usmm_torch_alloc(std::size_t bytes, int device, void* stream) {
   if (state.any_refused_free.load(std::memory_order_relaxed)) ThrowRefusedFree();
   if (bytes == 0) return nullptr;
-  const TorchLane* lane = FindLane(device, stream);
-  if (GraphPools::needs_attention() || !state.lanes.IsHome(lane)) {
-    return AllocateInGeneral(bytes, lane, device, stream);
+  const AdoptedStream* adopted = FindAdopted(device, stream);
+  if (PrivatePools::any_waiting() || !state.streams.IsHome(adopted)) {
+    return AllocateInGeneral(bytes, adopted, device, stream);
   }
-  const Result<void*> block = lane->pool->Allocate(bytes, lane->stream);
-  return block ? *block : RetryOrThrow(block.error(), bytes, lane, device, stream);
+  const Result<void*> block = adopted->pool->Allocate(bytes, adopted->stream);
+  return block ? *block : RetryOrThrow(block.error(), bytes, adopted, device, stream);
 }
 
 void usmm_torch_free(void* block) noexcept {
   try {
-    const FreeRoute route = state.lanes.TakeRouteOf(block);
+    const FreeRoute route = state.streams.TakeRouteOf(block);
     const Result<void> freed = internal::FreeInDestructor(block, route.pool_serial, route.stream);
     if (!freed && freed.code() != ErrorCode::kDriverGone) freed.value();
   } catch (const std::exception& exception) {
@@ -234,45 +235,50 @@ const char* usmm_torch_adopt_stream(int device, void* stream) noexcept {
     if (stream == kPerThreadHandle) {
       throw std::invalid_argument("the per-thread stream ends with its thread");
     }
-    state.lanes.UseDevice(device);  // After a reset, the handle may be that of an old lane.
-    state.lanes.Adopt(device, stream);
+    state.streams.UseDevice(device);  // After a reset, the handle may be that of an old stream.
+    state.streams.Adopt(device, stream);
   });
 }
 
 void usmm_torch_begin_pool(int device, PoolId pool, StreamFilter filter) {
   void* const stream = CurrentHandle(device);
-  state.lanes.UseDevice(device);
+  state.streams.UseDevice(device);
   // usmm makes no device-wide wait while a stream that it knows is capturing.
-  FindLane(device, stream);
-  GraphPools::Get().Begin(device, pool, stream, std::move(filter));
-}
-
-const char* usmm_torch_check_pool(int device, unsigned long long first,
-                                  unsigned long long second) noexcept {
-  return ReasonForFailure([&] { GraphPools::Get().CheckShareable(device, {first, second}); });
+  FindAdopted(device, stream);
+  PrivatePools::Get().Begin(device, pool, stream, std::move(filter));
 }
 
 // After a failure, the capture's first request tries again, and can report it.
 void usmm_torch_capture_began() noexcept {
   ReasonForFailure([] {
     const TorchStream stream = torch->CurrentStream();
-    GraphPools::Get().Join(stream.device, torch->Handle(stream));
+    PrivatePools::Get().Join(stream.device, torch->Handle(stream));
   });
 }
 
-void usmm_torch_end_pool(int device, PoolId pool) noexcept { GraphPools::Get().End(device, pool); }
+// After a failure, the stream's next capture tries again.
+void usmm_torch_capture_failed() noexcept {
+  ReasonForFailure([] {
+    const TorchStream stream = torch->CurrentStream();
+    PrivatePools::Get().DropFailed(stream.device, torch->Handle(stream));
+  });
+}
+
+void usmm_torch_end_pool(int device, PoolId pool) noexcept {
+  PrivatePools::Get().End(device, pool);
+}
 
 void usmm_torch_release_pool(int device, PoolId pool) noexcept {
-  GraphPools::Get().Release(device, pool);
+  PrivatePools::Get().Release(device, pool);
 }
 
 void usmm_torch_empty_cache() {
-  for (const int ordinal : state.lanes.DevicesInUse()) {
+  for (const int ordinal : state.streams.DevicesInUse()) {
     const Device& device = CudaDevice(ordinal);
     // PyTorch's allocator waits here too. That would break a capture, so usmm refuses during one,
     // but it may not have seen that of an external stream.
     const bool may_wait = torch == nullptr || !torch->IsExternal(torch->CurrentStream(ordinal));
-    GraphPools::Get().CollectAfter(ordinal, [&] { return may_wait && device.Synchronize(); });
+    PrivatePools::Get().ReleaseAfter(ordinal, [&] { return may_wait && device.Synchronize(); });
     static_cast<void>(device.pool(Kind::kDevice).Trim().value());
   }
 }

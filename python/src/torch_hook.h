@@ -6,7 +6,7 @@
 
 #include <cstddef>
 
-#include "python/src/graph_pools.h"
+#include "python/src/private_pools.h"
 #include "usmm/export.h"
 
 extern "C" {
@@ -26,17 +26,15 @@ USMM_API void usmm_torch_free(void* block) noexcept;
 // it is refused.
 USMM_API const char* usmm_torch_adopt_stream(int device, void* stream) noexcept;
 
-// Private pools; see graph_pools.h. PyTorch calls the first three.
+// Private pools; see private_pools.h. PyTorch calls the first three.
 USMM_API void usmm_torch_begin_pool(int device, usmm::python::PoolId pool,
                                     usmm::python::StreamFilter filter);
 USMM_API void usmm_torch_end_pool(int device, usmm::python::PoolId pool) noexcept;
 USMM_API void usmm_torch_release_pool(int device, usmm::python::PoolId pool) noexcept;
-// Null, or why usmm_torch_begin_pool would refuse the pool with these two numbers. PyTorch leaves
-// its random generators unusable after that refusal, so it is better to ask first.
-USMM_API const char* usmm_torch_check_pool(int device, unsigned long long first,
-                                           unsigned long long second) noexcept;
 // Tells that the current stream has just begun a capture.
 USMM_API void usmm_torch_capture_began() noexcept;
+// Tells that an attempt to end the current stream's capture has just failed.
+USMM_API void usmm_torch_capture_failed() noexcept;
 
 USMM_API void usmm_torch_empty_cache();
 

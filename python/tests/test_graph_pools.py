@@ -25,6 +25,12 @@ def settle(torch):
     return torch.cuda.memory_reserved()
 
 
+def hide_captures(torch, monkeypatch):
+    """Makes captures begin as they do from C++, where the hook hears only PyTorch's own calls."""
+    unreported = torch.cuda.CUDAGraph.capture_begin.__wrapped__
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "capture_begin", unreported)
+
+
 def is_given_away(torch, address):
     """Whether new tensors get memory of the block at `address`."""
     torch.cuda.synchronize()
@@ -48,8 +54,7 @@ def is_given_away(torch, address):
 )
 def test_a_block_stays_with_the_pool_until_its_last_graph_dies(torch, case, monkeypatch):
     if case == "capture begun in C++":
-        unreported = torch.cuda.CUDAGraph.capture_begin.__wrapped__
-        monkeypatch.setattr(torch.cuda.CUDAGraph, "capture_begin", unreported)
+        hide_captures(torch, monkeypatch)
     weight, side = torch.ones(SIZE // 4, device="cuda", requires_grad=True), torch.cuda.Stream()
     before = settle(torch)
     first, second = (torch.cuda.CUDAGraph(keep_graph=case == "keep_graph") for _ in "ab")
@@ -135,7 +140,7 @@ def test_a_tensor_outlives_its_pool(torch):
     assert settle(torch) < before + SIZE
 
 
-def test_graphs_that_come_and_go_beside_a_living_one_give_their_memory_back(torch):
+def test_graphs_that_come_and_go_beside_a_living_one_reuse_the_pools_memory(torch):
     x, first = full(torch, 1), torch.cuda.CUDAGraph()
     with torch.cuda.graph(first):
         x.add_(1)
@@ -145,7 +150,42 @@ def test_graphs_that_come_and_go_beside_a_living_one_give_their_memory_back(torc
         with torch.cuda.graph(graph, pool=first.pool()):
             x.add_(full(torch, 1))
         del graph
+    assert settle(torch) < before + 2 * SIZE
+    held = usmm.stats().graph_bytes
+    assert held >= SIZE
+    del first
     assert settle(torch) < before + SIZE
+    assert usmm.stats().graph_bytes <= held - SIZE
+
+
+@pytest.mark.parametrize("case", ["one stream", "a stream each", "captures begun in C++"])
+def test_graphs_of_falling_size_take_the_largest_and_not_the_sum(torch, case, monkeypatch):
+    if case == "captures begun in C++":
+        hide_captures(torch, monkeypatch)
+    x, out = torch.ones(8192, 8192, device="cuda"), torch.zeros(8192, device="cuda")
+    before = settle(torch)
+    pool, graphs = torch.cuda.graph_pool_handle(), {}
+    for rows in range(8192, 0, -256):
+        graphs[rows] = torch.cuda.CUDAGraph()
+        stream = torch.cuda.Stream() if case == "a stream each" else None
+        with torch.cuda.graph(graphs[rows], pool=pool, stream=stream):
+            out[:rows] = (x[:rows] * 2).relu().sum(1)
+    # The largest graph has two temporaries of the size of x.
+    assert torch.cuda.memory_reserved() <= before + 2 * x.nbytes + SIZE
+    for rows, graph in graphs.items():
+        out.zero_()
+        graph.replay()
+        assert (out == 2 * 8192).sum().item() == rows
+
+
+def test_out_of_memory_names_what_graphs_hold(torch, cap):
+    settle(torch)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        torch.ones(16 * SIZE, dtype=torch.uint8, device="cuda")
+    cap(24 * SIZE)
+    with pytest.raises(torch.OutOfMemoryError, match="held by graphs"):
+        torch.ones(16 * SIZE, dtype=torch.uint8, device="cuda")
 
 
 def test_a_tensor_of_a_dead_graph_stays_with_the_pool_for_a_later_capture(torch):
@@ -233,20 +273,18 @@ print(usmm.stats().reserved_bytes < 1 << 28)
     assert program(source) == ["failed", "failed", "True"]
 
 
-def test_a_graph_that_cannot_be_copied_runs_but_shares_with_no_other(torch, cupy, monkeypatch):
-    runtime, first = cupy.cuda.runtime, torch.cuda.CUDAGraph()
-    unreported = torch.cuda.CUDAGraph.capture_begin.__wrapped__
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "capture_begin", unreported)
+def test_a_graph_with_the_drivers_own_memory_nodes_shares_its_pool(torch, cupy, monkeypatch):
+    hide_captures(torch, monkeypatch)
+    runtime, first, second = cupy.cuda.runtime, torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
     with torch.cuda.graph(first):
         stream = torch.cuda.current_stream().cuda_stream
         runtime.freeAsync(runtime.mallocAsync(MIB, stream), stream)
         block = full(torch, 5)
+    with torch.cuda.graph(second, pool=first.pool()):
+        total = block + 2
     first.replay()
-    assert block[-1].item() == 5
-    monkeypatch.undo()
-    with (
-        torch.cuda.stream(torch.cuda.Stream()),
-        pytest.raises(RuntimeError, match="cannot be shared"),
-    ):
-        torch.cuda.CUDAGraph().capture_begin(pool=first.pool())
-    assert torch.rand(1, device="cuda").item() < 1
+    second.replay()
+    assert total[-1].item() == 7
+    address = block.data_ptr()
+    del block, first
+    assert not is_given_away(torch, address)

@@ -25,6 +25,7 @@ def test_statistics_and_trim_follow_blocks():
     assert usmm.stats("cpu", "shared").live_bytes == before.live_bytes + 3 * MIB
     usmm.free(block)
     assert usmm.stats("cpu", "shared").peak_live_bytes >= 3 * MIB
+    assert usmm.stats("cpu", "shared").graph_bytes == 0
     usmm.reset_peaks("cpu", "shared")
     assert usmm.stats("cpu", "shared").peak_live_bytes == before.live_bytes
     assert usmm.trim(0, "cpu", "shared") >= 3 * MIB

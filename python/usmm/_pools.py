@@ -32,6 +32,8 @@ class Stats:
     allocations: int
     max_size: int
     """The lowest cap, or 0 if there is none."""
+    graph_bytes: int
+    """The part of the pending and cached bytes that nothing else can use while a graph lives."""
 
 
 def follow_current_device(current_device: Callable[[], str]) -> None:

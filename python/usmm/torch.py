@@ -99,7 +99,6 @@ def _hook() -> ctypes.CDLL:
     hook = ctypes.CDLL(_HOOK_PATH)
     hook.usmm_torch_bind.restype = ctypes.c_char_p
     hook.usmm_torch_adopt_stream.restype = ctypes.c_char_p
-    hook.usmm_torch_check_pool.restype = ctypes.c_char_p
     return hook
 
 
@@ -113,21 +112,23 @@ def _check(reason: bytes | None, code: str) -> None:
 
 
 def _report_captures(graph_class: Any) -> None:
-    """PyTorch tells an allocator only before a capture begins, when there is no graph yet."""
-    import torch
-
-    begin = graph_class.capture_begin
+    """Tells the hook what PyTorch does not: that a capture has begun, and that it has failed."""
+    begin, end = graph_class.capture_begin, graph_class.capture_end
 
     @functools.wraps(begin)
-    def capture_begin(graph: Any, pool: Any = None, *args: Any, **kwargs: Any) -> None:
-        if pool is not None:
-            numbers = map(ctypes.c_ulonglong, pool)
-            if reason := _hook().usmm_torch_check_pool(torch.cuda.current_device(), *numbers):
-                raise RuntimeError(reason.decode())
-        begin(graph, pool, *args, **kwargs)
+    def capture_begin(*args: Any, **kwargs: Any) -> None:
+        begin(*args, **kwargs)
         _hook().usmm_torch_capture_began()
 
-    graph_class.capture_begin = capture_begin
+    @functools.wraps(end)
+    def capture_end(*args: Any, **kwargs: Any) -> None:
+        try:
+            end(*args, **kwargs)
+        except BaseException:
+            _hook().usmm_torch_capture_failed()
+            raise
+
+    graph_class.capture_begin, graph_class.capture_end = capture_begin, capture_end
 
 
 def _stat(current: int = 0, peak: int = 0) -> dict[str, int]:

@@ -11,7 +11,9 @@ if(USMM_SHARED)
 endif()
 
 if(USMM_HAS_CUDA AND USMM_SHARED)
-  add_executable(usmm_torch_hook_test torch_hook_test.cc)
+  add_executable(usmm_torch_hook_test
+    torch/block_map_test.cc torch/fixture.cc torch/hook_test.cc torch/private_pools_test.cc
+    torch/resets_test.cc torch/thresholds_test.cc)
   target_compile_options(usmm_torch_hook_test PRIVATE -O0)
   target_link_libraries(usmm_torch_hook_test PRIVATE
     usmm_torch usmm_failing_heap GTest::gmock GTest::gtest_main)

@@ -4,8 +4,8 @@
 // and record_stream covers its work up to the free, as PyTorch defines it. An external stream may
 // be gone by the time that its tensor dies. Its handle is therefore never used at a free, and such
 // a block is freed with Free, which is safe whatever stream still uses it.
-#ifndef USMM_PYTHON_SRC_TORCH_LANES_H_
-#define USMM_PYTHON_SRC_TORCH_LANES_H_
+#ifndef USMM_PYTHON_SRC_ADOPTED_STREAMS_H_
+#define USMM_PYTHON_SRC_ADOPTED_STREAMS_H_
 
 #include <atomic>
 #include <cstdint>
@@ -21,7 +21,7 @@
 namespace usmm::python {
 
 // An adopted stream, and the pool that it allocates from.
-struct TorchLane {
+struct AdoptedStream {
   int device;
   void* handle;
   FrameworkPool* pool;
@@ -35,26 +35,26 @@ struct FreeRoute {
 };
 
 // Thread-safe. A call that throws has changed nothing.
-class TorchLanes {
+class AdoptedStreams {
  public:
   // Null unless the stream was adopted. It does not touch the handle.
-  const TorchLane* Find(int device, void* handle) {
-    const TorchLane* lane = last_.load(std::memory_order_acquire);
-    if (lane != nullptr && lane->handle == handle && lane->device == device) [[likely]] {
-      return lane;
+  const AdoptedStream* Find(int device, void* handle) {
+    const AdoptedStream* adopted = last_.load(std::memory_order_acquire);
+    if (adopted != nullptr && adopted->handle == handle && adopted->device == device) [[likely]] {
+      return adopted;
     }
     return Search(device, handle);
   }
-  const TorchLane& Adopt(int device, void* handle);
+  const AdoptedStream& Adopt(int device, void* handle);
 
   // The pool of a device, which counts as in use from now on. After a reset it is a new one, and
-  // the lanes of the old one are no longer found.
+  // the streams of the old one are no longer found.
   FrameworkPool& UseDevice(int device);
   std::vector<int> DevicesInUse();
 
-  // Blocks of the first lane need no FreeLaterBy, so a program with one stream looks nothing up.
-  bool IsHome(const TorchLane* lane) const {
-    return lane != nullptr && lane == home_.load(std::memory_order_relaxed);
+  // Blocks of the first stream need no FreeLaterBy, so a program with one stream looks nothing up.
+  bool IsHome(const AdoptedStream* adopted) const {
+    return adopted != nullptr && adopted == home_.load(std::memory_order_relaxed);
   }
   void FreeLaterBy(FreeRoute route, const void* block);
   // Whatever set `any_away_` for a block happens before that block's free.
@@ -66,26 +66,26 @@ class TorchLanes {
   std::mutex& mutex() { return mutex_; }
 
  private:
-  const TorchLane* Search(int device, void* handle);
+  const AdoptedStream* Search(int device, void* handle);
   FreeRoute TakeAway(const void* block) noexcept;
   FreeRoute HomeRoute() const {
-    const TorchLane* home = home_.load(std::memory_order_acquire);
+    const AdoptedStream* home = home_.load(std::memory_order_acquire);
     return home != nullptr ? FreeRoute{home->pool->serial(), &home->stream} : FreeRoute();
   }
 
   // These keep the mutex off the usual path.
-  std::atomic<const TorchLane*> last_ = nullptr;
-  std::atomic<const TorchLane*> home_ = nullptr;
+  std::atomic<const AdoptedStream*> last_ = nullptr;
+  std::atomic<const AdoptedStream*> home_ = nullptr;
   std::atomic<bool> any_away_ = false;
 
   std::mutex mutex_;  // Guards what follows. Never held across a call to usmm.
-  std::map<std::pair<int, void*>, TorchLane> lanes_;
-  // Those from before a reset, which blocks still point to. A lane is never moved or destroyed.
-  std::multimap<std::pair<int, void*>, TorchLane> retired_;
+  std::map<std::pair<int, void*>, AdoptedStream> streams_;
+  // Those from before a reset, which blocks still point to. An entry is never moved or destroyed.
+  std::multimap<std::pair<int, void*>, AdoptedStream> retired_;
   std::map<int, FrameworkPool*> devices_;
   BlockMap<FreeRoute> away_;
 };
 
 }  // namespace usmm::python
 
-#endif  // USMM_PYTHON_SRC_TORCH_LANES_H_
+#endif  // USMM_PYTHON_SRC_ADOPTED_STREAMS_H_

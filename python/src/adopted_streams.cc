@@ -1,4 +1,4 @@
-#include "python/src/torch_lanes.h"
+#include "python/src/adopted_streams.h"
 
 #include <optional>
 
@@ -6,39 +6,39 @@
 
 namespace usmm::python {
 
-const TorchLane* TorchLanes::Search(int device, void* handle) {
+const AdoptedStream* AdoptedStreams::Search(int device, void* handle) {
   const std::lock_guard lock(mutex_);
-  const auto known = lanes_.find({device, handle});
-  if (known == lanes_.end()) return nullptr;
+  const auto known = streams_.find({device, handle});
+  if (known == streams_.end()) return nullptr;
   last_.store(&known->second, std::memory_order_release);
   return &known->second;
 }
 
-const TorchLane& TorchLanes::Adopt(int device, void* handle) {
-  if (const TorchLane* known = Find(device, handle)) return *known;
+const AdoptedStream& AdoptedStreams::Adopt(int device, void* handle) {
+  if (const AdoptedStream* known = Find(device, handle)) return *known;
   const Stream stream = *CudaDevice(device).AdoptStream(handle);
-  const TorchLane lane = {device, handle, &UseDevice(device), stream};
+  const AdoptedStream adopted = {device, handle, &UseDevice(device), stream};
   const std::lock_guard lock(mutex_);
-  const TorchLane& kept = lanes_.try_emplace({device, handle}, lane).first->second;
+  const AdoptedStream& kept = streams_.try_emplace({device, handle}, adopted).first->second;
   if (home_ == nullptr) home_ = &kept;
   return kept;
 }
 
-FrameworkPool& TorchLanes::UseDevice(int device) {
+FrameworkPool& AdoptedStreams::UseDevice(int device) {
   FrameworkPool& pool = FrameworkPool::Of(CudaDevice(device));
   const std::lock_guard lock(mutex_);
   if (std::exchange(devices_[device], &pool) == &pool) return pool;
-  for (auto next = lanes_.begin(); next != lanes_.end();) {
+  for (auto next = streams_.begin(); next != streams_.end();) {
     const auto entry = next++;
     if (entry->second.device == device && entry->second.pool != &pool) {
-      retired_.insert(lanes_.extract(entry));
+      retired_.insert(streams_.extract(entry));
     }
   }
   last_ = nullptr;
   return pool;
 }
 
-std::vector<int> TorchLanes::DevicesInUse() {
+std::vector<int> AdoptedStreams::DevicesInUse() {
   const std::lock_guard lock(mutex_);
   std::vector<int> ordinals;
   ordinals.reserve(devices_.size());
@@ -46,13 +46,13 @@ std::vector<int> TorchLanes::DevicesInUse() {
   return ordinals;
 }
 
-void TorchLanes::FreeLaterBy(FreeRoute route, const void* block) {
+void AdoptedStreams::FreeLaterBy(FreeRoute route, const void* block) {
   const std::lock_guard lock(mutex_);
   away_.Set(block, route);
   any_away_.store(true, std::memory_order_relaxed);
 }
 
-FreeRoute TorchLanes::TakeAway(const void* block) noexcept {
+FreeRoute AdoptedStreams::TakeAway(const void* block) noexcept {
   const std::lock_guard lock(mutex_);
   const std::optional<FreeRoute> route = away_.Take(block);
   any_away_.store(!away_.empty(), std::memory_order_relaxed);
