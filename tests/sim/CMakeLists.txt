@@ -2,8 +2,8 @@
 # vendor's library is a thin layer over it, in sim/VENDOR-VERSION/ of the build folder.
 add_library(usmm_sim SHARED
   control.cc model/checker.cc model/contexts.cc model/failures.cc model/graphs.cc model/hints.cc
-  model/memory.cc model/order.cc model/pages.cc model/pools.cc model/process.cc model/streams.cc
-  model/transfers.cc)
+  model/memory.cc model/order.cc model/pages.cc model/pools.cc model/process.cc model/races.cc
+  model/streams.cc model/transfers.cc)
 target_include_directories(usmm_sim PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_options(usmm_sim PRIVATE -O2 -fno-semantic-interposition)
 target_link_libraries(usmm_sim PUBLIC absl::function_ref Threads::Threads)
@@ -117,4 +117,9 @@ endfunction()
 add_executable(usmm_sim_test sim_test.cc)
 target_compile_options(usmm_sim_test PRIVATE -O0)
 target_link_libraries(usmm_sim_test PRIVATE usmm_sim GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
-usmm_add_sim_test(sim DRIVERS cuda-12.1 COMMAND usmm_sim_test)
+usmm_add_sim_test(sim DRIVERS cuda-12.1 COMMAND usmm_sim_test --gtest_filter=-SimRocmTest.*)
+foreach(release 5.7 6.2)
+  usmm_add_sim_test(sim DRIVERS hip-${release} COMMAND ${CMAKE_COMMAND} -E env
+    SIM_HIP_LIBRARY=$<TARGET_FILE:usmm_sim_hip-${release}> $<TARGET_FILE:usmm_sim_test>
+    --gtest_filter=SimRocmTest.*)
+endforeach()

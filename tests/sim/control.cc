@@ -277,8 +277,7 @@ void ClearKernelFault(int device) {
 
 void HostWrite(void* address, std::size_t bytes) {
   Run([&] {
-    model::CheckUse(TheState().checker, {model::RangeOf(address, bytes), /*writes=*/true}, {}, {},
-                    "the host's write");
+    model::CheckUse({model::RangeOf(address, bytes), /*writes=*/true}, {}, {}, "the host's write");
   });
 }
 

@@ -197,7 +197,8 @@ std::uint64_t ContextsEverCreated(int device);
 
 // A fault is what a real driver punishes later or never: unordered uses of the same memory, memory
 // freed or unmapped while in use, a dead handle, a call after shutdown. It aborts the process,
-// unless faults are being collected.
+// unless faults are being collected. A page is the same memory at each of its addresses, and an
+// address may be unmapped while work uses the page through another.
 void CollectFaults(bool collect);
 std::vector<std::string> TakeFaults();
 

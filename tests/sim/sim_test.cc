@@ -1,5 +1,5 @@
 // The simulation's own tests: every other test relies on it to notice what a GPU would punish.
-// They run on CUDA 12.1.
+// They run on CUDA 12.1, and SimRocmTest on ROCm 5.7 and 6.2.
 #include "tests/sim/sim.h"
 
 #include <dlfcn.h>
@@ -8,6 +8,7 @@
 
 #include <array>
 #include <atomic>
+#include <cstdlib>
 #include <thread>
 
 namespace sim {
@@ -135,6 +136,145 @@ TEST_F(SimTest, UnmappingDoesNotWaitAndMappedMemoryStartsClosed) {
   Write(a_, address, 1);
   EXPECT_THAT(TakeFaults(), ElementsAre(HasSubstr("unmapping"), HasSubstr("not mapped")));
   EXPECT_EQ(Cuda("cuMemAddressFree", address, 4 * kMiB), Status::kOk);
+}
+
+// Two pages, and four addresses that can each take one.
+class SimPagesTest : public SimTest {
+ protected:
+  static constexpr std::size_t kPage = 2 * kMiB;
+  static constexpr std::size_t kZero = 0;
+
+  void SetUp() override {
+    SimTest::SetUp();
+    ASSERT_EQ(Cuda("cuMemAddressReserve", &base_, 4 * kPage, kZero, kZero, kZero), Status::kOk);
+    for (Handle* page : {&page_, &other_page_}) {
+      ASSERT_EQ(Cuda("cuMemCreate", page, kPage, pool_properties_.data(), kZero), Status::kOk);
+    }
+  }
+
+  void TearDown() override {
+    SynchronizeContext();
+    for (int slot = 0; slot < 4; ++slot) {
+      if (CanReach(0, At(slot))) Unmap(slot);
+    }
+    for (Handle page : {page_, other_page_}) EXPECT_EQ(Cuda("cuMemRelease", page), Status::kOk);
+    EXPECT_EQ(Cuda("cuMemAddressFree", base_, 4 * kPage), Status::kOk);
+    SimTest::TearDown();
+  }
+
+  char* At(int slot) const { return base_ + slot * kPage; }
+  void Map(int slot, Handle page) const {
+    const std::array<int, 3> access = {1, 0, 3};
+    ASSERT_EQ(Cuda("cuMemMap", At(slot), kPage, kZero, page, kZero), Status::kOk);
+    ASSERT_EQ(Cuda("cuMemSetAccess", At(slot), kPage, access.data(), kZero + 1), Status::kOk);
+  }
+  void Unmap(int slot) const { ASSERT_EQ(Cuda("cuMemUnmap", At(slot), kPage), Status::kOk); }
+
+  char* base_ = nullptr;
+  Handle page_ = nullptr;
+  Handle other_page_ = nullptr;
+};
+
+TEST_F(SimPagesTest, UnorderedUsesThroughTwoAddressesOfAPageRace) {
+  Map(0, page_);
+  Write(a_, At(0) + 100, 100);
+  Map(2, page_);
+  Write(b_, At(2), 100);
+  EXPECT_THAT(TakeFaults(), IsEmpty());
+  Read(b_, At(2) + 199, 1);
+  EXPECT_THAT(TakeFaults(), ElementsAre(HasSubstr("a read")));
+  Wait(b_, a_);
+  Write(b_, At(2), kPage);
+  EXPECT_THAT(TakeFaults(), IsEmpty());
+  HostWrite(At(0), 1);
+  EXPECT_THAT(TakeFaults(), ElementsAre(HasSubstr("the host's write")));
+}
+
+TEST_F(SimPagesTest, AUseOverSeveralPagesIsCheckedInEachAndReportedOnce) {
+  Map(0, page_);
+  Map(1, other_page_);
+  Map(2, other_page_);
+  Map(3, page_);
+  Write(a_, At(1) - 10, 20);
+  Write(b_, At(3) - 10, 20);
+  EXPECT_THAT(TakeFaults(), IsEmpty());
+  Read(b_, At(2) + 9, 1);
+  Read(b_, At(3) + kPage - 10, 1);
+  EXPECT_EQ(TakeFaults().size(), 2);
+  Write(b_, At(2), 2 * kPage);
+  EXPECT_EQ(TakeFaults().size(), 1);
+}
+
+TEST_F(SimPagesTest, AnAddressMayGoWhileWorkUsesThePageThroughAnother) {
+  Map(0, page_);
+  Write(a_, At(0), kPage);
+  Handle old_work = CreateFence(a_);
+  Map(1, page_);
+  const Gate gate = Stall(a_);
+  Write(a_, At(1), kPage);
+  ASSERT_TRUE(HasFinished(old_work));
+  DestroyFence(old_work);
+  Unmap(0);
+  EXPECT_THAT(TakeFaults(), IsEmpty());
+  Unmap(1);
+  EXPECT_THAT(TakeFaults(), ElementsAre(HasSubstr("unmapping")));
+}
+
+TEST_F(SimPagesTest, ALaterWriteThroughANewAddressDoesNotExcuseUnmappingTheOldOne) {
+  Map(0, page_);
+  Map(1, page_);
+  Read(a_, At(0), kPage);
+  Write(a_, At(1), kPage);
+  Unmap(0);
+  EXPECT_THAT(TakeFaults(), ElementsAre(HasSubstr("unmapping")));
+}
+
+TEST_F(SimPagesTest, HistoryStaysWithThePageAndNotWithItsOldAddress) {
+  Map(0, page_);
+  Map(1, page_);
+  Write(a_, At(1), kPage);
+  Unmap(0);
+  Map(0, other_page_);
+  Write(b_, At(0), kPage);
+  EXPECT_THAT(TakeFaults(), IsEmpty());
+  Map(2, page_);
+  Write(b_, At(2), kPage);
+  EXPECT_THAT(TakeFaults(), ElementsAre(HasSubstr("a write")));
+}
+
+TEST_F(SimPagesTest, APageKeepsItsContentsWithNoAddressAndCountsOnce) {
+  Map(0, page_);
+  Set(a_, At(0) + 5, 42, 1);
+  Synchronize(a_);
+  Unmap(0);
+  Map(1, page_);
+  Map(2, page_);
+  char seen = 0;
+  Copy(b_, &seen, At(2) + 5, 1);
+  Synchronize(b_);
+  EXPECT_EQ(seen, 42);
+  EXPECT_EQ(Held().device_bytes, kMiB + 2 * kPage);
+}
+
+TEST_F(SimPagesTest, ACaptureFollowsPagesTooAndUsesNoAddressUntilItIsLaunched) {
+  Map(0, page_);
+  Map(1, page_);
+  Map(2, other_page_);
+  BeginCapture(a_);
+  Wait(b_, a_);
+  Write(a_, At(0), 1);
+  Write(b_, At(2), 1);
+  EXPECT_THAT(TakeFaults(), IsEmpty());
+  Write(b_, At(1), 1);
+  EXPECT_THAT(TakeFaults(), ElementsAre(HasSubstr("a captured use")));
+  Wait(a_, b_);
+  Handle executable = Instantiate(EndCapture(a_));
+  Unmap(2);
+  Map(2, other_page_);
+  EXPECT_THAT(TakeFaults(), IsEmpty());
+  Launch(executable, a_);
+  Unmap(2);
+  EXPECT_THAT(TakeFaults(), ElementsAre(HasSubstr("unmapping")));
 }
 
 TEST_F(SimTest, PoolsReserveBy32MiBAndWantUsesBeforeTheFree) {
@@ -271,6 +411,32 @@ TEST_F(SimTest, KnowsWhenAThreadIsInsideIt) {
   ASSERT_EQ(Cuda("cuUserObjectRelease", object, 1), Status::kOk);
   EXPECT_TRUE(inside);
   EXPECT_FALSE(InsideDriver());
+}
+
+template <typename... Args>
+Status Hip(const char* name, Args... args) {
+  return reinterpret_cast<Status (*)(Args...)>(dlsym(RTLD_DEFAULT, name))(args...);
+}
+
+TEST(SimRocmTest, APageMayBeMappedAgainAfterAnUnmapButTwiceAtOnceOnlyFrom62) {
+  // A machine's own runtime would be found under the other name, so the test is told which to load.
+  const char* library = std::getenv("SIM_HIP_LIBRARY");
+  if (library == nullptr) GTEST_SKIP() << "SIM_HIP_LIBRARY names no simulated runtime";
+  ASSERT_NE(dlopen(library, RTLD_NOW | RTLD_GLOBAL), nullptr);
+  CollectFaults(true);
+  const std::size_t bytes = 2 * kMiB;
+  const std::size_t zero = 0;
+  const std::array<int, 8> properties = {1, 0, 1, 0};
+  char* base = nullptr;
+  Handle page = nullptr;
+  ASSERT_EQ(Hip("hipMemAddressReserve", &base, 2 * bytes, zero, zero, zero), Status::kOk);
+  ASSERT_EQ(Hip("hipMemCreate", &page, bytes, properties.data(), zero), Status::kOk);
+  ASSERT_EQ(Hip("hipMemMap", base, bytes, zero, page, zero), Status::kOk);
+  ASSERT_EQ(Hip("hipMemUnmap", base, bytes), Status::kOk);
+  ASSERT_EQ(Hip("hipMemMap", base + bytes, bytes, zero, page, zero), Status::kOk);
+  EXPECT_THAT(TakeFaults(), IsEmpty());
+  ASSERT_EQ(Hip("hipMemMap", base, bytes, zero, page, zero), Status::kOk);
+  EXPECT_EQ(TakeFaults().size(), LoadedDriver().version < 602 ? 1 : 0);
 }
 
 }  // namespace

@@ -15,13 +15,27 @@ Checker::Map::iterator Checker::SplitAt(std::uintptr_t address) {
 std::optional<Point> Checker::Record(const Use& use, const Point& at, const Clock& after) {
   const auto [begin, end] = use.range;
   if (begin == end) return std::nullopt;
-  SplitAt(end);
-  auto it = SplitAt(begin);
   std::optional<Point> race;
   // The rows that one copy reads and writes may interleave.
   const auto check = [&](const Point& earlier) {
     if (earlier.line != at.line && !after.Covers(earlier)) race = earlier;
   };
+  // The usual case for the pages inside a large block: the last use had the same range.
+  auto it = ranges_.find(begin);
+  if (it != ranges_.end() && it->second.end == end && at.line) {
+    History& history = it->second;
+    check(history.write);
+    if (!use.writes) {
+      history.reads.Join(at);
+      return race;
+    }
+    for (const Point& read : history.reads.points()) check(read);
+    history = {end, at, {}};
+    return race;
+  }
+
+  SplitAt(end);
+  it = SplitAt(begin);
   for (std::uintptr_t next = begin; next < end;) {
     if (it == ranges_.end() || it->first > next) {
       next = it == ranges_.end() ? end : std::min(it->first, end);

@@ -1,5 +1,6 @@
-// The happens-before checker. It remembers, for each range of addresses, the last write and the
-// reads since. Uses are checked when they are submitted, so no verdict depends on timing.
+// The happens-before checker. It remembers, for each range of addresses or of offsets in a page,
+// the last write and the reads since. Uses are checked when they are submitted, so no verdict
+// depends on timing.
 #ifndef USMM_TESTS_SIM_MODEL_CHECKER_H_
 #define USMM_TESTS_SIM_MODEL_CHECKER_H_
 

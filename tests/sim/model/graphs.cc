@@ -144,7 +144,7 @@ void CaptureOperation(Stream& stream, const Operation& operation) {
   ++lane.line->submitted;
   lane.clock.Join(lane.end());
   for (const Use& use : operation.uses) {
-    CheckUse(capture.checker, use, lane.end(), lane.clock, "a captured use");
+    CheckUse(use, lane.end(), lane.clock, "a captured use", &capture);
   }
   TheState().graphs.Get(capture.graph)->operations.push_back(operation);
 }

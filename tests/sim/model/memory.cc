@@ -132,7 +132,7 @@ bool Reaches(const Context& context, const Span& span) {
 void RemoveSpan(std::uintptr_t begin, const char* what) {
   State& state = TheState();
   const auto it = state.spans.find(begin);
-  CheckUse(state.checker, {{begin, it->second.end}, /*writes=*/true}, {}, {}, what);
+  CheckUnused(begin, it->second, what);
   state.spans.erase(it);
 }
 
@@ -171,7 +171,7 @@ void Free(void* base, bool pinned) {
   ForbidUnsafeCall();
   if (span.origin == Span::Origin::kPooled && !pinned) {
     if (state.driver.hip() && state.driver.version < 700) Drain(current);
-    CheckUse(state.checker, {{Address(base), span.end}, /*writes=*/true}, {}, {}, "a free");
+    CheckUse({{Address(base), span.end}, /*writes=*/true}, {}, {}, "a free");
     return FreePooledBlock(base, {});
   }
   Require(span.origin == Span::Origin::kPlain);

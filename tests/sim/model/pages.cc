@@ -69,6 +69,10 @@ void Map(void* address, std::size_t bytes, std::size_t offset, Handle page) {
   const auto reserved = FirstEndingAfter(state.reservations, range.begin);
   Require(range.begin % kGranularity == 0 && reserved != state.reservations.end() &&
           reserved->first <= range.begin && range.end <= reserved->second.end && !HasSpanIn(range));
+  // Before 6.2, ROCm keeps one address in the page's own record, and overwrites it unasked.
+  if (++physical->mappings > 1 && !state.driver.AtLeast(0, 602)) {
+    Fault("a page is mapped at two addresses, and this runtime remembers only one");
+  }
   state.spans.emplace(range.begin, Span{.end = range.end,
                                         .origin = Span::Origin::kMapped,
                                         .device = physical->device,
@@ -82,10 +86,9 @@ void Unmap(void* address, std::size_t bytes) {
   const bool leaks =
       state.driver.hip() && (state.driver.version == 604 || state.driver.version == 702);
   for (const std::uintptr_t begin : WholeMappings(RangeOf(address, bytes))) {
-    if (leaks) {
-      Reservation& reservation = FirstEndingAfter(state.reservations, begin)->second;
-      reservation.unmapped.push_back(state.spans.at(begin).physical);
-    }
+    const std::shared_ptr<Physical> page = state.spans.at(begin).physical;
+    --page->mappings;
+    if (leaks) FirstEndingAfter(state.reservations, begin)->second.unmapped.push_back(page);
     RemoveSpan(begin, "unmapping");
   }
 }

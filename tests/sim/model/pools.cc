@@ -88,8 +88,7 @@ void* Carve(const std::shared_ptr<Pool>& pool, std::size_t bytes,
 // The allocation and the free count as writes, so that every use has to come between them.
 void MarkBlock(const std::shared_ptr<Stream>& stream, Range range, const char* what) {
   Append(stream, nullptr);
-  CheckUse(TheState().checker, {range, /*writes=*/true}, stream->lane.end(), stream->lane.clock,
-           what);
+  CheckUse({range, /*writes=*/true}, stream->lane.end(), stream->lane.clock, what);
 }
 
 }  // namespace
@@ -100,7 +99,7 @@ void Shrink(Pool& pool, std::size_t bytes_to_keep) {
     if (pool.reserved <= bytes_to_keep || chunk.blocks > 0) return false;
     const Clock& freed = chunk.gaps.begin()->second.freed;
     if (!freed.observed()) return false;
-    CheckUse(TheState().checker, {{entry.first, chunk.end}, /*writes=*/true}, {}, {}, "a trim");
+    CheckUse({{entry.first, chunk.end}, /*writes=*/true}, {}, {}, "a trim");
     pool.reserved -= chunk.end - entry.first;
     return true;
   });

@@ -95,6 +95,7 @@ class Handles {
 
 struct Capture;
 struct Context;
+struct Physical;
 struct Pool;
 struct Thread;
 
@@ -185,7 +186,9 @@ struct Capture {
   bool ended = false;
   Handle graph = nullptr;
   std::vector<std::shared_ptr<Stream>> streams;  // The origin first.
-  Checker checker;                               // For races between the graph's own branches.
+  // For races between the graph's own branches: in each page, and by address everywhere else.
+  std::map<std::weak_ptr<Physical>, Checker, std::owner_less<>> page_checkers;
+  Checker checker;
 };
 
 // Untouched addresses, unmapped with the object.
@@ -224,6 +227,9 @@ struct Physical {
   Memory memory;
   int device;
   std::shared_ptr<Contents> contents;
+  // For a page: its uses by offset, through whichever address, and how many addresses it has.
+  Checker checker;
+  int mappings = 0;
 };
 
 struct AdvisedRange {
@@ -246,6 +252,7 @@ struct Span {
   std::shared_ptr<Mapping> addresses = {};
   std::shared_ptr<Pool> pool = {};
   DeviceSet access = 0;  // For kMapped.
+  Clock users = {};      // For kMapped: the work that uses the page through these addresses.
   std::uint64_t id = 0;
   std::map<std::uintptr_t, AdvisedRange> advised = {};
 };
@@ -329,7 +336,7 @@ struct State {
       reserving_pools;  // Destroyed ones too, while they hold memory.
   std::map<std::uintptr_t, Span> spans;
   std::map<std::uintptr_t, Reservation> reservations;
-  Checker checker;
+  Checker checker;  // For all memory but pages, which have their own.
 };
 
 // Makes InsideDriver true on this thread.
@@ -377,8 +384,13 @@ void WaitUntilDone(Clock clock);
 // The same, but it refuses as soon as the context has failed.
 void WaitIn(Context& context, Clock clock);
 void ResumeStalledStreams();
-void CheckUse(Checker& checker, const Use& use, const Point& at, const Clock& after,
-              const char* what);
+
+// Records a use at `at`, which follows `after`, and faults if it races with an earlier one. A write
+// with no point is the host's. With a capture, only that capture's uses count.
+void CheckUse(const Use& use, const Point& at, const Clock& after, const char* what,
+              Capture* capture = nullptr);
+// Faults unless the host has seen the end of all work that uses the span's own addresses.
+void CheckUnused(std::uintptr_t begin, const Span& span, const char* what);
 
 [[noreturn]] void BreakCapture(Capture& capture, Status status);
 // Invalidates the captures that `matches` accepts, and refuses if there is one.

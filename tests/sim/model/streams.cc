@@ -129,19 +129,7 @@ void OrderImplicitly(const std::shared_ptr<Stream>& stream) {
   Follow(stream, blocking);
 }
 
-void CheckUse(Checker& checker, const Use& use, const Point& at, const Clock& after,
-              const char* what) {
-  const std::optional<Point> race = checker.Record(use, at, after);
-  if (!race) return;
-  std::ostringstream text;
-  text << what << " of " << use.range.size() << " bytes at " << Pointer(use.range.begin);
-  if (at.line) text << " on stream " << at.line->id;
-  text << " is not ordered after step " << race->step << " of stream " << race->line->id;
-  Fault(text.str());
-}
-
 void Execute(const std::shared_ptr<Stream>& stream, const Operation& operation) {
-  State& state = TheState();
   const Lane& lane = stream->lane;
   for (const Use& use : operation.uses) {
     for (std::uintptr_t next = use.range.begin; next < use.range.end;) {
@@ -155,7 +143,7 @@ void Execute(const std::shared_ptr<Stream>& stream, const Operation& operation) 
       }
       next = span->second.end;
     }
-    CheckUse(state.checker, use, {lane.line, lane.line->submitted + 1}, lane.clock,
+    CheckUse(use, {lane.line, lane.line->submitted + 1}, lane.clock,
              use.writes ? "a write" : "a read");
   }
   Append(stream, operation.prepare ? operation.prepare(*stream) : Work());
