@@ -18,7 +18,10 @@ function(usmm_add_backend vendor)
   list(REMOVE_ITEM ARG_INCLUDE ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
   list(TRANSFORM ARG_INCLUDE PREPEND -isystem)
   list(APPEND ARG_OPTIONS ${ARG_INCLUDE})
-  target_sources(usmm_objects PRIVATE ${ARG_SOURCES} ${PROJECT_SOURCE_DIR}/backends/common/library.cc)
+  target_sources(usmm_objects PRIVATE ${ARG_SOURCES}
+    ${PROJECT_SOURCE_DIR}/backends/common/library.cc
+    ${PROJECT_SOURCE_DIR}/backends/common/processors.cc
+    ${PROJECT_SOURCE_DIR}/backends/common/resident_memory.cc)
   set_source_files_properties(${ARG_SOURCES} TARGET_DIRECTORY usmm_objects
     PROPERTIES COMPILE_OPTIONS "${ARG_OPTIONS}")
   set_property(SOURCE ${PROJECT_SOURCE_DIR}/backends/backends.cc TARGET_DIRECTORY usmm_objects

@@ -14,6 +14,7 @@
 #include "backends/common/captures.h"
 #include "backends/common/gpu.h"
 #include "backends/common/interop.h"
+#include "backends/common/pinned_memory.h"
 #include "backends/common/streams.h"
 #include "backends/common/transfers.h"
 
@@ -53,6 +54,7 @@ class GpuBackend final : public Backend, public GpuOwner<Api> {
 
   // The vendor's own code adds the interfaces that depend on its headers.
   Gpu<Api>& gpu() { return gpu_; }
+  GpuPinnedMemory<Api>& pinned_memory() { return pinned_; }
   void set_page_mapper(std::unique_ptr<PageMapper> pages) { pages_ = std::move(pages); }
   void set_driver_pools(std::unique_ptr<DriverPools> pools) { pools_ = std::move(pools); }
   void set_checker(std::unique_ptr<MemoryChecker> checker) { checker_ = std::move(checker); }
@@ -66,11 +68,7 @@ class GpuBackend final : public Backend, public GpuOwner<Api> {
 
   Result<void*> Allocate(Kind kind, std::size_t bytes) override {
     const Api& api = gpu_.api;
-    if (kind == Kind::kHost) {
-      void* base = nullptr;
-      USMM_TRY(gpu_.Call(api.allocate_host, &base, bytes, Api::kHostFlags));
-      return base;
-    }
+    if (kind == Kind::kHost) return pinned_.Allocate(bytes);
     typename Api::Pointer base{};
     USMM_TRY(kind == Kind::kDevice
                  ? gpu_.Call(api.allocate_device, &base, bytes)
@@ -80,10 +78,9 @@ class GpuBackend final : public Backend, public GpuOwner<Api> {
 
   Result<void> Free(Kind kind, void* base, std::size_t /*bytes*/) override {
     const Api& api = gpu_.api;
+    if (kind == Kind::kHost) return pinned_.Free(base);
     const Resource memory = kind == Kind::kDevice ? Resource::kDeviceMemory : Resource::kHostMemory;
-    return ToResult(api, kind == Kind::kHost
-                             ? gpu_.GiveBack(memory, api.free_host, base)
-                             : gpu_.GiveBack(memory, api.free_device, gpu_.ToPointer(base)));
+    return ToResult(api, gpu_.GiveBack(memory, api.free_device, gpu_.ToPointer(base)));
   }
 
   Result<std::size_t> FreeBytes() override {
@@ -153,6 +150,7 @@ class GpuBackend final : public Backend, public GpuOwner<Api> {
   }
 
   const DeviceInfo info_;
+  GpuPinnedMemory<Api> pinned_{gpu_};
   GpuCaptures<Api> captures_{gpu_};
   VendorStreams streams_{gpu_, captures_};
   GpuTransfers<Api> transfers_;

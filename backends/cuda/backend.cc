@@ -17,11 +17,20 @@ namespace cuda {
 namespace {
 
 // A driver is never asked about an attribute that is newer than itself.
-[[maybe_unused]] Result<bool> Supports(const Gpu<Api>& gpu, Version since,
-                                       CUdevice_attribute attribute) {
+Result<bool> Supports(const Gpu<Api>& gpu, Version since, CUdevice_attribute attribute) {
   if (!gpu.api.Has(since)) return false;
   USMM_ASSIGN(const std::size_t value, QueryAttribute(gpu.api, attribute, gpu.ordinal));
   return value != 0;
+}
+
+Result<void> ChooseHowToPin(GpuBackend<Api>& backend) {
+  // compute-sanitizer is known to see the blocks inside the driver's own allocations.
+  if (backend.checker() != nullptr) return {};
+  USMM_ASSIGN(const bool same_address,
+              Supports(backend.gpu(), kOldest,
+                       CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM));
+  if (same_address) backend.pinned_memory().RegisterLargeAllocations();
+  return {};
 }
 
 Result<void> AddPageMapper([[maybe_unused]] GpuBackend<Api>& backend) {
@@ -63,6 +72,7 @@ Result<std::unique_ptr<Backend>> Open(const BackendRequest& request) {
   if (backend->gpu().api.context_record) {
     backend->set_device_fences(std::make_unique<ContextFences>(backend->gpu()));
   }
+  USMM_TRY(ChooseHowToPin(*backend));
   USMM_TRY(AddPageMapper(*backend));
   USMM_TRY(AddDriverPools(*backend));
   return backend;

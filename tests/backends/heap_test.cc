@@ -124,6 +124,21 @@ TEST_F(GpuBackend, MethodsWithNoResultNeedNoMemoryEvenIfTheDriverFails) {
   }
 }
 
+TEST_F(GpuBackend, LargePinnedMemoryIsNotLostToAFailingHeapAndGoesBackWithNoAllocation) {
+  constexpr std::size_t kBytes = 32 * kMiB;
+  backend_ = nullptr;
+  sim::Configure({.devices = {{}, {.host_pointers_for_registered_memory = true}}});
+  backend_ = Open(1).value();
+  const std::size_t before = sim::Held().pinned_bytes;
+  void* base = nullptr;
+  const auto pin = [&] { base = backend_->Allocate(Kind::kHost, kBytes).value(); };
+  for (int allocations = 0; !RunsWith(allocations, pin); ++allocations) {
+    ASSERT_EQ(sim::Held().pinned_bytes, before) << allocations;
+  }
+  EXPECT_TRUE(RunsWith(0, [&] { backend_->Free(Kind::kHost, base, kBytes).value(); }));
+  EXPECT_EQ(sim::Held().pinned_bytes, before);
+}
+
 std::atomic<int> releases = 0;
 void CountRelease() { ++releases; }
 

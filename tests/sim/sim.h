@@ -138,12 +138,14 @@ struct DeviceConfig {
   bool managed_memory = true;
   bool oversubscription = true;
   bool peer_access = true;
+  // True on a real card. With it, usmm touches large pinned allocations, which then cost real RAM.
+  bool host_pointers_for_registered_memory = false;
 };
 
 struct Config {
   // A program that calls no Configure gets one device for each size in SIM_DEVICES_GIB=80,16.
   std::vector<DeviceConfig> devices = {DeviceConfig()};
-  std::size_t max_pinned_bytes = SIZE_MAX;
+  std::size_t max_pinned_bytes = SIZE_MAX;  // Registered memory counts too.
   std::size_t max_reservation_bytes = std::size_t{8} << 40;
   // Plain and pool allocations get odd multiples of 256, the least that a driver promises.
   bool least_alignment = false;
@@ -162,7 +164,7 @@ void Configure(const Config& config);
 
 struct Ledger {
   std::size_t device_bytes = 0;  // Plain allocations, pages and what pools have reserved.
-  std::size_t pinned_bytes = 0;
+  std::size_t pinned_bytes = 0;  // Allocated or registered.
   std::size_t managed_bytes = 0;
   std::size_t reserved_address_bytes = 0;
   std::size_t contexts = 0;

@@ -67,6 +67,8 @@ int Attribute(int attribute, int device) {
     case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
       return 1;
+    case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
+      return config.host_pointers_for_registered_memory;
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
       return config.managed_memory;
     case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS:

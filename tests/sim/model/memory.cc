@@ -193,8 +193,10 @@ void RegisterHost(void* address, std::size_t bytes) {
     Refuse(next->second.origin == Span::Origin::kRegistered ? Status::kAlreadyRegistered
                                                             : Status::kInvalidValue);
   }
+  const auto physical = NewPhysical(Memory::kPinned, context.device, bytes);
+  if (!physical) return;
   spans.emplace(range.begin, Span{range.end, Span::Origin::kRegistered, Memory::kPinned,
-                                  context.device, &context});
+                                  context.device, &context, physical});
 }
 
 void UnregisterHost(void* address) {
