@@ -4,7 +4,8 @@ set(USMM_PEERS "" CACHE STRING "Python environments that hold peers; see benchma
 
 find_package(nlohmann_json 3.9 REQUIRED)
 
-add_library(usmm_bench_harness OBJECT harness/churn.cc harness/main.cc harness/replay.cc)
+add_library(usmm_bench_harness OBJECT
+  harness/churn.cc harness/main.cc harness/pinning.cc harness/replay.cc)
 target_include_directories(usmm_bench_harness PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(usmm_bench_harness
   PUBLIC usmm_trace_reader usmm::usmm Threads::Threads ${CMAKE_DL_LIBS}

@@ -6,10 +6,14 @@ import subprocess
 import sys
 import tempfile
 import unittest
+from contextlib import closing
+from dataclasses import asdict, replace
 from pathlib import Path
 from xml.etree import ElementTree
 
+import plan
 import report
+from workers import Workers
 
 HERE = Path(__file__).parent
 
@@ -44,13 +48,55 @@ class VerdictTest(unittest.TestCase):
     def test_a_failure_of_usmm_is_a_miss(self):
         self.assertIs(report.meets(row("tight-cap", {"usmm": {"error": "out of memory"}})), False)
 
-    def test_waste_is_what_exceeds_the_live_bytes(self):
+    def waste_verdicts(self, table, *reserved):
+        """Over traces of 1000 live bytes. None stands for one that failed."""
+        sizes = ({"peak_live_bytes": [1000], "peak_reserved_bytes": [each]} for each in reserved)
+        figures = (each if each["peak_reserved_bytes"][0] else {"error": "no"} for each in sizes)
+        rows = [row(table, {"usmm": each}, name=f"t{i}") for i, each in enumerate(figures)]
+        return [(measured, met) for _, measured, met in report.targets({"rows": rows})]
+
+    def test_waste_is_what_exceeds_the_live_bytes_in_the_mean_and_at_worst(self):
+        self.assertEqual(
+            self.waste_verdicts("memory", 1000, 1090, 1000), [("3.0%", True), ("9.0% on t1", False)]
+        )
+        self.assertEqual(
+            self.waste_verdicts("memory", 1030, 1050), [("4.0%", False), ("5.0% on t1", True)]
+        )
+        for table in ("memory-plain", "memory-streams"):
+            self.assertEqual(self.waste_verdicts(table, 1010, 1110), [("6.0%", True)])
+            self.assertEqual(self.waste_verdicts(table, 1050, 1110), [("8.0%", False)])
+
+    def test_a_failed_trace_cannot_improve_the_mean_waste(self):
+        self.assertEqual(self.waste_verdicts("memory-plain", 1010, None), [("1.0%", False)])
+
+    def test_the_traces_need_a_greater_mean_on_a_gpu(self):
+        figures = {"usmm": {"ns_per_pair": [10]}, "peer": {"ns_per_pair": [30]}}
+        rows = [row("speed", figures) | {"workload": {"trace": "x.csv"}}]
+        for device, met in (("cpu", True), ("cuda", False)):
+            [(_, *verdict)] = report.targets({"device": device, "rows": rows})
+            self.assertEqual(verdict, ["3.00x", met])
+
+    def test_the_cost_of_a_cap_and_pinning_are_judged_and_shown(self):
         figures = {
-            "usmm": {"peak_live_bytes": [100], "peak_reserved_bytes": [106]},
-            "peer": {"peak_live_bytes": [100], "peak_reserved_bytes": [110]},
+            "filled/t": {
+                "usmm": {"ns_per_pair": [104], "first_pass_ms": [114]},
+                "usmm-uncapped": {"ns_per_pair": [100], "first_pass_ms": [100]},
+                "torch-expandable": {"error": "out of memory"},
+            },
+            "pinning/2 GiB": {"usmm-plain": {"pin_ms": [200]}, "cuda-plain": {"pin_ms": [1200]}},
         }
-        [(_, measured, met)] = report.targets({"rows": [row("memory", figures)]})
-        self.assertEqual((measured, met), ("6.0% against 10.0%", False))
+        figures["filled-first/t"] = figures["filled/t"]
+        rows = [
+            asdict(each) | {"id": each.id, "figures": figures[each.id]}
+            for each in plan.rows([Path("t.csv")], gpu=True)
+            if each.id in figures
+        ]
+        run = {"allocators": {}, "host": "", "seconds": 0, "left_out": [], "missing": {}}
+        text = report.render(run | {"rows": rows})
+        self.assertRegex(text, r"failed \| +\+4.0% \| +\+3% MISSED")
+        self.assertRegex(text, r"\+14.0% \| +\+15% met")
+        self.assertRegex(text, r"6.00x .* 5x met")
+        self.assertNotIn("A peer wins", text)
 
 
 class CommandTest(unittest.TestCase):
@@ -86,6 +132,9 @@ class CommandTest(unittest.TestCase):
         self.assertEqual([name for name in rows if "error" in str(rows[name])], [])
         self.assertEqual(len(rows["speed/threads"]["glibc"]["ns_per_pair"]), 3)
         self.assertEqual(rows["memory/tiny"]["usmm"]["peak_live_bytes"][0], 536870912 + 100)
+        for table, subject in (("memory-plain", "usmm-plain"), ("memory-streams", "usmm")):
+            [reserved] = rows[f"{table}/tiny"][subject]["peak_reserved_bytes"]
+            self.assertGreater(reserved, 536870912)
 
         page = self.folder / "page.md"
         page.write_text("a\n<!-- begin cpu: written by publish.py -->\nSTALE\n<!-- end cpu -->\nz")
@@ -95,6 +144,19 @@ class CommandTest(unittest.TestCase):
         self.assertIn(
             "tiny", ElementTree.parse(self.folder / "performance-cpu.svg").getroot().itertext()
         )
+
+    def test_the_workloads_that_only_a_gpu_run_has_work_too(self):
+        self.trace.write_text("op,id,bytes,stream\nalloc,0,8388608,0\nfree,0,8388608,0\n")
+        workloads = {each.id: each.workload for each in plan.rows([self.trace], gpu=True)}
+        names = ["usmm", "usmm-uncapped", "usmm-plain"]
+        with closing(Workers(names, plan.programs(Path(os.environ["WORKERS"])), "cpu", 10)) as them:
+            too_tight = replace(workloads["filled/tiny"], cap_factor=0.5)
+            filled = them.measure(too_tight, names[:2])
+            pin = replace(workloads["pinning/2 GiB"], max_bytes=256 * plan.MIB)
+            pinned = them.measure(pin, names[2:])
+        self.assertIn("error", filled["usmm"])
+        self.assertEqual(len(filled["usmm-uncapped"]["ns_per_pair"]), 3)
+        self.assertEqual(len(pinned["usmm-plain"]["pin_ms"]), 3)
 
     def test_a_failed_row_is_reported_and_the_rest_go_on(self):
         self.trace.write_text("op,id,bytes,stream\nfree,7,100,0\n")

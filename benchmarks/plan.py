@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-KIB, MIB = 1 << 10, 1 << 20
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,15 @@ class Workload:
     passes: int = 3  # 1 stops after growth, and 2 leaves out the percentile.
 
     # "other-thread" and "other-stream" say who frees; "query" only asks about interior pointers;
-    # "weigh" also measures host memory.
+    # "weigh" also measures host memory; "pin" times one block of max_bytes from a new pool.
+    # For a trace, "settle" gives only the peak of reserved memory over all its passes, and "fill"
+    # queues a fill on each block and times each pass to the end of that work.
     pattern: str = ""
     live: int = 0  # Blocks, for each thread.
     min_bytes: int = 0
     max_bytes: int = 0
     threads: int = 1
-    streams: int = 1  # For each thread.
+    streams: int = 1  # For each thread. With more than 1, a trace's blocks are dealt to them.
     steps: int = 200_000  # In a round, unless they take longer than `seconds`.
 
     touch: bool = False  # Writes each block's first byte.
@@ -93,7 +95,7 @@ def programs(folder: Path) -> dict[str, Program]:
         return Program(command, library if "torch" in name else script, tuple(environment.items()))
 
     found = {"usmm": built("usmm"), "harness": built("malloc"), "umf": built("umf")}
-    for name in ("c", "std", "pmr", "bare", "plain", "driver"):
+    for name in ("c", "std", "pmr", "bare", "plain", "driver", "uncapped"):
         found[f"usmm-{name}"] = built("usmm")
     for name in ("cuda-pool", "cuda-plain"):
         found[name] = built("cuda")
@@ -130,7 +132,7 @@ def rows(traces: list[Path], *, gpu: bool) -> list[Row]:
     targets = {"large": 2, "small": 1 / 1.5, "many": 1 / 1.5}
     if gpu:
         targets = {"pair": 2.5, "small": 2, "large": 6, "many": 2, "threads": 15}
-        targets |= dict.fromkeys(replays, 3)
+        targets |= dict.fromkeys(replays, 2.5)
 
     plan = [
         Row("speed", name, workload, "usmm", peers, targets.get(name, 0), others)
@@ -139,7 +141,7 @@ def rows(traces: list[Path], *, gpu: bool) -> list[Row]:
     for name in ("pair", "small", *list(replays)[:2]):
         plan += [
             Row("interfaces", f"C {name}", main[name], "usmm-c", peers, targets.get(name, 0)),
-            Row("interfaces", f"bare handle {name}", main[name], "usmm-bare", peers),
+            Row("interfaces", f"bare handle {name}", main[name], "usmm-bare", peers, 2 * gpu),
         ]
     plan += _path_rows(main, gpu=gpu)
     for name, workload in replays.items():
@@ -162,6 +164,10 @@ def _path_rows(main: dict[str, Workload], *, gpu: bool) -> list[Row]:
         workload = replace(few, kind="host")
         plan.append(Row("interfaces", f"{name}, host", workload, subject, driver, 50 * gpu))
 
+    if gpu:
+        pin = Workload(kind="host", pattern="pin", max_bytes=2 * GIB)
+        plan.append(Row("pinning", "2 GiB", pin, "usmm-plain", driver, 5))
+
     # PyTorch cannot free on another stream, and RMM's pool and arena lose to its bins here.
     peers = ("cuda-pool", "rmm-binning") if gpu else tuple(MALLOCS)
     small, many = main["small"], replace(main["many"], pattern="weigh", touch=False, seconds=0.15)
@@ -183,14 +189,20 @@ def _trace_rows(name: str, trace: Workload, *, gpu: bool) -> list[Row]:
     expandable = ("torch-expandable",) if gpu else ()
     growing = ("torch", "cuda-pool", "umf") if gpu else ()
     sized = (*growing, "rmm-growing") if gpu else ()
+    settle = replace(trace, pattern="settle", passes=4)
     plan = [
         Row("first-pass", name, trace, "usmm", expandable or tuple(MALLOCS), 1 * gpu, growing),
-        Row("memory", name, trace, "usmm", expandable, 1 * gpu, sized),
+        Row("memory", name, settle, "usmm", expandable, 1 * gpu, sized),
+        Row("memory-plain", name, settle, "usmm-plain"),
+        Row("memory-streams", name, replace(settle, streams=128)),
         Row("tight-cap", name, replace(trace, cap_factor=1.01, cap_extra=32 * MIB, passes=1)),
         Row("at-cap", name, replace(trace, cap_factor=1.03), "usmm", expandable),
     ]
     if gpu:
+        filled = replace(trace, pattern="fill", cap_factor=1.03, passes=2)
         plan += [
+            Row("filled", name, filled, "usmm", ("usmm-uncapped",), 1 / 1.03, expandable),
+            Row("filled-first", name, filled, "usmm", ("usmm-uncapped",), 1 / 1.15, expandable),
             Row("driver", name, trace, "usmm-driver", ("cuda-pool",), 1 / 1.2),
             Row("hooks", f"PyTorch {name}", trace, "usmm-torch", ("torch", *expandable), 2),
             Row("hooks", f"CuPy {name}", trace, "usmm-cupy", ("cupy",), 2),

@@ -11,22 +11,40 @@ Result = dict[str, Any]  # A Row of plan.py, with "figures" for each allocator t
 TITLES = {
     "speed": "Speed: ns for one free and one allocation",
     "first-pass": "First pass over a trace, growth included: ms",
-    "memory": "Memory: peak reserved over peak live",
+    "memory": "Memory: peak reserved over peak live, after four passes",
+    "memory-plain": "The same with plain calls",
+    "memory-streams": "The same with the blocks dealt to 128 streams",
     "tight-cap": "Under a cap of 1.01 x peak live + 32 MiB: ms for the first pass",
     "at-cap": "Under a cap of 1.03 x peak live: ns",
+    "filled": "Under that cap, with a fill queued on every block: ns until the work is done",
+    "filled-first": "The same for the first pass: ms",
+    "pinning": "Pinning new host memory: ms",
     "interfaces": "Other interfaces: ns",
     "hooks": "Framework hooks: ns",
     "driver": "The driver strategy: ns",
     "paths": "Other paths: ns",
     "scale": "Many live blocks: ns",
 }
-METRICS = {"first-pass": "first_pass_ms", "tight-cap": "first_pass_ms"}
+METRICS = {
+    "first-pass": "first_pass_ms",
+    "tight-cap": "first_pass_ms",
+    "filled-first": "first_pass_ms",
+    "pinning": "pin_ms",
+}
+FILLED = ("filled", "filled-first")
+# The tables of memory: the calls that each makes, and the most mean waste that it may show.
+MEMORY = {
+    "memory": ("async calls", 0.035),
+    "memory-plain": ("plain calls", 0.07),
+    "memory-streams": ("128 streams", 0.07),
+}
+WORST_WASTE = 0.08  # Of any one trace, with async calls.
 
 
 def values(row: Result, name: str) -> list[float]:
     """An allocator's figure in each round. Empty if it did not run, or failed."""
     figures = row["figures"].get(name, {})
-    if row["table"] != "memory":
+    if row["table"] not in MEMORY:
         return list(figures.get(METRICS.get(row["table"], "ns_per_pair"), []))
     live = row["figures"][row["subject"]].get("peak_live_bytes")
     return [peak / live[0] for peak in figures.get("peak_reserved_bytes", [])] if live else []
@@ -82,14 +100,11 @@ def targets(run: Run) -> list[tuple[str, str, bool]]:
         least, name = min(umf)
         found.append(("No slower than UMF on any row", f"{_ratio(least)}x on {name}", least >= 1))
     traces = [r.value for row in speed if row["workload"]["trace"] and (r := ratio(row))]
-    if traces and run["device"] == "cpu":
-        mean = statistics.geometric_mean(traces)
-        found.append(("2x in the geometric mean of the traces", f"{_ratio(mean)}x", mean >= 2))
-    if memory := [(row, r.peer) for row in table_rows(run, "memory") if (r := ratio(row))]:
-        ours = statistics.mean(median(row, "usmm") - 1 for row, _ in memory)
-        theirs = statistics.mean(median(row, peer) - 1 for row, peer in memory)
-        measured = f"{ours:.1%} against {theirs:.1%}"
-        found.append(("Half the mean waste of expandable segments", measured, 2 * ours <= theirs))
+    if traces:
+        mean, goal = statistics.geometric_mean(traces), 2 if run["device"] == "cpu" else 4
+        asked = f"{goal}x in the geometric mean of the traces"
+        found.append((asked, f"{_ratio(mean)}x", mean >= goal))
+    found += _waste_targets(run)
     scale = [row for row in table_rows(run, "scale") if values(row, "usmm")]
     if len(scale) == 2:
         growth = median(scale[1], "usmm") / median(scale[0], "usmm")
@@ -99,6 +114,25 @@ def targets(run: Run) -> list[tuple[str, str, bool]]:
             found.append(
                 (f"Under 100 host bytes a block, {row['name']}", f"{size:.0f}", size < 100)
             )
+    return found
+
+
+def _waste_targets(run: Run) -> list[tuple[str, str, bool]]:
+    """A trace that failed has no figure to count, so it makes its table's targets a miss."""
+    found = []
+    for table, (calls, most) in MEMORY.items():
+        rows = table_rows(run, table)
+        ran = [row for row in rows if values(row, row["subject"])]
+        if not ran:
+            continue
+        wastes = {row["name"]: median(row, row["subject"]) - 1 for row in ran}
+        mean, complete = statistics.mean(wastes.values()), len(ran) == len(rows)
+        asked = f"Mean waste at most {100 * most:g}%, {calls}"
+        found.append((asked, f"{mean:.1%}", complete and mean <= most))
+        if table == "memory":
+            worst, name = max((waste, name) for name, waste in wastes.items())
+            asked = f"Waste at most {WORST_WASTE:.0%} on each trace, {calls}"
+            found.append((asked, f"{worst:.1%} on {name}", complete and worst <= WORST_WASTE))
     return found
 
 
@@ -114,7 +148,7 @@ def _figure(row: Result, name: str) -> str:
     if not values(row, name):
         return "failed" if "error" in row["figures"].get(name, {}) else ""
     value = median(row, name)
-    if row["table"] == "memory":
+    if row["table"] in MEMORY:
         return f"{value:.3f}"
     return f"{value:,.1f}" if value < 10 else f"{value:,.0f}"
 
@@ -129,19 +163,23 @@ def _cells(run: Run, row: Result) -> dict[str, str]:
     if row["table"] == "at-cap":
         free = [each for each in table_rows(run, "speed") if each["name"] == row["name"]]
         cells["usmm with no cap"] = _figure(free[0], subject) if free else ""
-    if row["table"] in ("speed", "first-pass", "memory"):
+    if row["table"] in ("speed", "first-pass", *MEMORY, *FILLED):
         cells |= {name: _figure(row, name) for name in row["peers"] + row["others"]}
     else:
         shown = [found.peer] if found else [name for name in row["peers"] if name in row["figures"]]
         cells["Best peer"] = ", ".join(f"{name} {_figure(row, name)}" for name in shown)
-    if row["table"] == "memory":
+    if row["table"] in MEMORY:
         cells["Ratio"] = f"{found.value:.3f}x" if found else ""
+    elif row["table"] in FILLED:
+        cells["Cost of the cap"] = f"{1 / found.value - 1:+.1%}" if found else ""
     else:
         cells["Ratio (spread)"] = str(found or "")
-    if row["table"] not in ("memory", *METRICS):
+    if row["table"] not in (*MEMORY, *FILLED, *METRICS):
         tails = [_tail(row, subject), *([_tail(row, found.peer)] if found else [])]
         cells["99.9% usmm / peer"] = " / ".join(tails)
     target = f"{row['target']:.2f}".rstrip("0").rstrip(".") + "x" if row["target"] else ""
+    if row["table"] in FILLED:
+        target = f"{1 / row['target'] - 1:+.0%}"
     cells["Target"] = f"{target} {_verdict(meets(row))}".strip()
     return cells
 
@@ -170,7 +208,8 @@ def render(run: Run) -> str:
     verdicts = [met for row in run["rows"] if (met := meets(row)) is not None]
     verdicts += [met for _, _, met in spanning]
     notes = [f"{sum(verdicts)} of {len(verdicts)} targets are met."]
-    lost = [row["id"] for row in run["rows"] if (r := ratio(row)) and r.value < 1]
+    rivalled = (row for row in run["rows"] if row["table"] not in FILLED)  # Their peer is usmm.
+    lost = [row["id"] for row in rivalled if (r := ratio(row)) and r.value < 1]
     if lost:
         notes.append(f"A peer wins on: {'; '.join(lost)}.")
     if run["left_out"]:

@@ -39,7 +39,7 @@ def make_parser() -> argparse.ArgumentParser:
         help="an allocator starts no further round of a trace after this long, "
         "and is stopped after 20 times as long on any row (default: %(default)s)",
     )
-    add("--quick", action="store_true", help="shrink the churn rows, only to see that they run")
+    add("--quick", action="store_true", help="shrink all but the traces, only to see that they run")
     add("--list", action="store_true", help="print the rows and their allocators, and stop")
     return parser
 
@@ -49,6 +49,10 @@ def matches(name: str, globs: list[str]) -> bool:
 
 
 def shrink(workload: plan.Workload) -> plan.Workload:
+    if workload.trace:
+        return workload
+    if workload.pattern == "pin":
+        return replace(workload, max_bytes=64 * plan.MIB)
     return replace(
         workload, live=min(workload.live, 20), streams=min(workload.streams, 10), steps=200
     )

@@ -77,7 +77,8 @@ class Workers:
         """Churn makes its own rounds. A trace needs a fresh pool for each, so they take turns."""
         results: dict[str, Figures] = {name: {} for name in names}
         spent = dict.fromkeys(names, 0.0)
-        for turn in range(TRACE_ROUNDS if workload.trace and workload.passes > 1 else 1):
+        timed = workload.trace and workload.passes > 1 and workload.pattern != "settle"
+        for turn in range(TRACE_ROUNDS if timed else 1):
             for name, figures in results.items():
                 if "error" in figures or spent[name] > self._limit:
                     continue

@@ -54,6 +54,9 @@ class Torch {
   static void Free(void* block, std::size_t /*bytes*/, std::size_t /*on*/) {
     caching::raw_delete(block);
   }
+  void Fill(void* block, std::size_t bytes, std::size_t on) const {
+    Check(cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(block), 1, bytes, streams_[on]));
+  }
   static void Synchronize() { CudaStreams::Synchronize(); }
   std::size_t PeakReserved() const {
     return native_ ? caching::getDeviceStats(0).reserved_bytes[0].peak : 0;

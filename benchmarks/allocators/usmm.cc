@@ -26,8 +26,10 @@ Pool CreatePool(const Device& device, const Setup& setup) {
   const Kind kind = ParseKind(setup.job.kind).value();
   PoolOptions options;
   if (setup.job.allocator == "usmm-driver") options.strategy = Strategy::kDriver;
-  // Too much pinned or shared memory can hang a machine. No row comes near this cap.
-  options.max_size = kind == Kind::kDevice ? setup.cap : std::size_t{192} << 20;
+  // Too much pinned or shared memory can hang a machine. No row comes near this cap,
+  // but for the one that brings its own.
+  options.max_size = kind == Kind::kDevice || setup.cap != 0 ? setup.cap : std::size_t{192} << 20;
+  if (setup.job.allocator == "usmm-uncapped" && kind == Kind::kDevice) options.max_size = 0;
   return device.CreatePool(kind, options).value();
 }
 
@@ -54,6 +56,10 @@ struct Async : Base {
   }
   void Free(void* block, std::size_t /*bytes*/, std::size_t on) const {
     FreeAsync(block, streams_[on]).value();
+  }
+  void Fill(void* block, std::size_t bytes, std::size_t on) const {
+    constexpr unsigned char kValue = 1;
+    usmm::Fill(block, bytes, &kValue, sizeof kValue, streams_[on]).value();
   }
   static void Query(void* address) {
     if (!QueryPointer(address)) throw std::runtime_error("a live block was not found");

@@ -37,12 +37,14 @@ struct Figures {
   std::vector<double> ns_per_pair;  // One for each round.
   double p999_ns = 0;               // Of single calls, with one reading of the clock in each.
   double first_pass_ms = 0;
+  std::vector<double> pin_ms;  // One for each round.
   std::size_t peak_live_bytes = 0;
   std::size_t peak_reserved_bytes = 0;
   double host_bytes_per_block = 0;
 };
 
 Figures MeasureChurn(const Job& job);
+Figures MeasurePinning(const Job& job);
 Figures MeasureTrace(const Job& job);
 
 }  // namespace usmm::bench

@@ -15,10 +15,15 @@ namespace usmm::bench {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Job, allocator, device, kind, trace, cap_factor, cap_extra,
                                    passes, pattern, live, min_bytes, max_bytes, threads, streams,
                                    steps, touch, seconds)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Figures, ns_per_pair, p999_ns, first_pass_ms, peak_live_bytes,
-                                   peak_reserved_bytes, host_bytes_per_block)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Figures, ns_per_pair, p999_ns, first_pass_ms, pin_ms,
+                                   peak_live_bytes, peak_reserved_bytes, host_bytes_per_block)
 
 namespace {
+
+Figures Measure(const Job& job) {
+  if (!job.trace.empty()) return MeasureTrace(job);
+  return job.pattern == "pin" ? MeasurePinning(job) : MeasureChurn(job);
+}
 
 void Reply(const nlohmann::json& answer) { std::cout << answer << '\n' << std::flush; }
 
@@ -47,6 +52,6 @@ int main(int argc, char** argv) {
   Reply({{"about", usmm::bench::DescribeWorker(argv[1])}});
   for (std::string line; std::getline(std::cin, line);) {
     const auto job = nlohmann::json::parse(line).get<usmm::bench::Job>();
-    Reply(job.trace.empty() ? MeasureChurn(job) : MeasureTrace(job));
+    Reply(usmm::bench::Measure(job));
   }
 }

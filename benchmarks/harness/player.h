@@ -47,6 +47,8 @@ class Player {
   virtual double Play(std::span<const Call> script, void** slots) = 0;
   // The same calls, with the nanoseconds of each one.
   virtual std::vector<float> PlayTimingEach(std::span<const Call> script, void** slots) = 0;
+  // The same calls, with a fill queued on each new block. Returns the seconds until all has run.
+  virtual double PlayFilling(std::span<const Call> script, void** slots) = 0;
   virtual void Synchronize() = 0;
   // 0 if the allocator cannot tell.
   virtual std::size_t PeakReserved() = 0;
@@ -59,7 +61,7 @@ std::string DescribeWorker(const std::string& device);  // The version, for the 
 // An Allocator is built from a Setup, and has
 //   void* Allocate(std::size_t bytes, std::size_t stream);
 //   void Free(void* block, std::size_t bytes, std::size_t stream);
-// and optionally Query(address), Synchronize() and PeakReserved().
+// and optionally Fill(block, bytes, stream), Query(address), Synchronize() and PeakReserved().
 template <typename Allocator>
 class PlayerOf final : public Player {
  public:
@@ -67,7 +69,7 @@ class PlayerOf final : public Player {
 
   double Play(std::span<const Call> script, void** slots) override {
     const Clock::time_point start = Clock::now();
-    Loop(script, slots, [] {});
+    Loop(script, slots, [](const Call&) {});
     return SecondsSince(start);
   }
 
@@ -75,12 +77,24 @@ class PlayerOf final : public Player {
     std::vector<float> times(script.size());
     float* next = times.data();
     Clock::time_point before = Clock::now();
-    Loop(script, slots, [&] {
+    Loop(script, slots, [&](const Call&) {
       const Clock::time_point now = Clock::now();
       *next++ = std::chrono::duration<float, std::nano>(now - before).count();
       before = now;
     });
     return times;
+  }
+
+  double PlayFilling(std::span<const Call> script, void** slots) override {
+    if constexpr (requires { allocator_.Fill(*slots, 0, 0); }) {
+      const Clock::time_point start = Clock::now();
+      Loop(script, slots, [&](const Call& call) {
+        if (call.op == Call::kAllocate) allocator_.Fill(slots[call.slot], call.bytes, call.stream);
+      });
+      Synchronize();
+      return SecondsSince(start);
+    }
+    throw std::runtime_error("this allocator's worker cannot queue a fill");
   }
 
   void Synchronize() override {
@@ -113,7 +127,7 @@ class PlayerOf final : public Player {
       } else {
         throw std::runtime_error("this allocator has no pointer query");
       }
-      after_call();
+      after_call(call);
     }
   }
 
