@@ -4,13 +4,14 @@ if(NOT USMM_HAS_CUDA)
 endif()
 
 add_executable(usmm_hardware_test
-  contexts_test.cc driver.cc graphs_test.cc main.cc memory_test.cc sanitizer_test.cc
-  streams_test.cc stress_test.cc waits_test.cc)
+  contexts_test.cc driver.cc graphs_test.cc main.cc memory_test.cc page_moves_test.cc
+  sanitizer_test.cc streams_test.cc stress_test.cc waits_test.cc)
 target_include_directories(usmm_hardware_test PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(usmm_hardware_test SYSTEM PRIVATE ${USMM_CUDA_INCLUDE_DIR})
 target_compile_options(usmm_hardware_test PRIVATE -O0)
 target_link_libraries(usmm_hardware_test PRIVATE
-  usmm absl::flags absl::flags_parse absl::strings GTest::gtest Threads::Threads ${CMAKE_DL_LIBS})
+  usmm usmm_sim absl::flags absl::flags_parse absl::strings GTest::gtest
+  Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(usmm_hardware_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 add_test(NAME hardware COMMAND usmm_hardware_test)

@@ -60,9 +60,6 @@ void* Find(const char* name) {
   return library == nullptr ? nullptr : dlsym(library, name);
 }
 
-// A simulated driver has none.
-bool RunsKernels() { return Find("cuModuleLoadData") != nullptr; }
-
 CUfunction Kernel(const char* name) {
   static CUmodule module = [] {
     CUmodule loaded = nullptr;
@@ -81,6 +78,8 @@ void Launch(const char* kernel, CUstream stream, Args... args) {
 }
 
 }  // namespace
+
+bool RunsKernels() { return Find("cuModuleLoadData") != nullptr; }
 
 void* Bind(const char* name) {
   if (void* symbol = Find(name)) return symbol;
@@ -135,6 +134,14 @@ testing::AssertionResult Holds(CUstream stream, const void* from, unsigned char 
 
 void Poke(CUstream stream, void* to, std::chrono::milliseconds delay) {
   Launch("poke", stream, to, std::chrono::nanoseconds(delay).count());
+}
+
+void Delay(CUstream stream, void* scratch, std::chrono::milliseconds delay) {
+  if (RunsKernels()) return Poke(stream, scratch, delay);
+  const auto sleep = [](void* milliseconds) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(Address(milliseconds)));
+  };
+  CU(cuLaunchHostFunc, stream, sleep, reinterpret_cast<void*>(delay.count()));
 }
 
 struct Stall::Flags {

@@ -45,8 +45,12 @@ std::vector<unsigned char> Read(CUstream stream, const void* from, std::size_t b
 testing::AssertionResult Holds(CUstream stream, const void* from, unsigned char value,
                                std::size_t bytes);
 
+// False on a simulated driver.
+bool RunsKernels();
 // Launches a kernel that waits for `delay`, then writes one byte.
 void Poke(CUstream stream, void* to, std::chrono::milliseconds delay = {});
+// Keeps the stream busy for `delay`, on a simulated driver too. It may write a byte at `scratch`.
+void Delay(CUstream stream, void* scratch, std::chrono::milliseconds delay);
 
 // Occupies a stream with a kernel until it is released. The kernel gives up after three seconds,
 // so a call that wrongly waits for it fails a test and cannot hang the card.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tests/hardware/driver.h"
+#include "usmm/graph_pool.h"
 
 namespace hardware {
 namespace {
@@ -69,6 +70,52 @@ TEST_P(HardwareTest, ReplayingAGraphOverTwoStreamsSparesFreshBlocks) {
     usmm::FreeAsync(block, a).value();
   }
   CU(cuGraphExecDestroy, executable);
+}
+
+TEST_P(HardwareTest, TheGraphsOfAGraphPoolShareMemoryAndKeepTheirResultsApart) {
+  constexpr int kGraphs = 16;
+  constexpr std::size_t kTemporaryBytes = 32 * kMiB;
+  const usmm::Pool pool = NewPool();
+  const usmm::Stream stream = NewStream();
+  const usmm::GraphPool graphs = device().CreateGraphPool().value();
+  // The results come first. One that was allocated in a later capture could lie where an earlier
+  // graph has its temporary, and the graphs could then run only in the order of their captures.
+  std::vector<void*> results(kGraphs);
+  std::vector<CUgraphExec> executables(kGraphs);
+  for (int i = 0; i < kGraphs; ++i) {
+    executables[i] = Instantiate(Capture(Native(stream), [&] {
+      graphs.Join(stream).value();
+      if (i == 0) {
+        for (void*& result : results) result = pool.AllocateAsync(kMiB, stream).value();
+      }
+      auto* temporary = static_cast<char*>(pool.AllocateAsync(kTemporaryBytes, stream).value());
+      Set(Native(stream), temporary, i + 1, kTemporaryBytes);
+      Copy(Native(stream), results[i], temporary + i * kMiB, kMiB);
+      usmm::FreeAsync(temporary, stream).value();
+    }));
+  }
+  EXPECT_EQ(graphs.blocks().size(), kGraphs);
+  EXPECT_LE(pool.stats().peak_reserved_bytes, kGraphs * kTemporaryBytes / 4);
+
+  device().Synchronize().value();
+  pool.Trim().value();
+  void* fresh = pool.AllocateAsync(kTemporaryBytes, stream).value();
+  Set(Native(stream), fresh, 99, kTemporaryBytes);
+  for (int launch = 0; launch < 2 * kGraphs; ++launch) {
+    CU(cuGraphLaunch, executables[launch * 7 % kGraphs], Native(stream));
+  }
+  for (int i = 0; i < kGraphs; ++i) EXPECT_TRUE(Holds(Native(stream), results[i], i + 1, kMiB));
+  EXPECT_TRUE(Holds(Native(stream), fresh, 99, kTemporaryBytes));
+
+  // The graphs that are left keep the shared memory when the first one dies.
+  CU(cuGraphExecDestroy, executables.front());
+  pool.Trim().value();
+  Set(Native(stream), results.back(), 0, kMiB);
+  CU(cuGraphLaunch, executables.back(), Native(stream));
+  EXPECT_TRUE(Holds(Native(stream), results.back(), kGraphs, kMiB));
+  for (int i = 1; i < kGraphs; ++i) CU(cuGraphExecDestroy, executables[i]);
+  for (void* result : results) usmm::FreeAsync(result, stream).value();
+  usmm::FreeAsync(fresh, stream).value();
 }
 
 TEST_P(HardwareTest, ABareHandleCanCapture) {

@@ -3,6 +3,7 @@
 
 #include "absl/flags/parse.h"
 #include "tests/hardware/driver.h"
+#include "tests/sim/sim.h"
 
 namespace hardware {
 
@@ -21,6 +22,8 @@ int main(int argc, char** argv) {
     hardware::RunSubject(argv[2], usmm::ParseKind(argv[3]).value());
     return 0;
   }
+  // A simulated driver then pins memory as a card does. A real one is not affected.
+  sim::Configure({.devices = {{.host_pointers_for_registered_memory = true}}});
   if (const auto device = usmm::Device::Open("cuda:0"); !device) {
     std::cout << "Skipped, for want of an NVIDIA card: " << device.error().message << '\n';
     return 77;

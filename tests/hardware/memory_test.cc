@@ -1,6 +1,9 @@
-// Limits, large blocks and foreign memory on a real card. Only device memory is ever large.
+// Limits, large blocks and foreign memory on a real card. Only device memory is ever huge.
+#include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstring>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -38,6 +41,49 @@ TEST_P(HardwareTest, OneBlockOfSixtyGibibytes) {
     EXPECT_TRUE(Holds(Native(stream), block + offset, 7, kMiB));
   }
   usmm::FreeAsync(block, stream).value();
+}
+
+// At this size the backend maps the memory itself, and registers it.
+TEST_P(HardwareTest, ALargePinnedBlockServesKernelsAndCopiesAtItsHostAddress) {
+  constexpr std::size_t kBytes = 100 * kMiB + 4096 + 256;
+  const usmm::Pool pool = NewPool(usmm::Kind::kHost);
+  const usmm::Stream stream = NewStream();
+  void* on_device = Scratch(kBytes);
+  auto* block = static_cast<unsigned char*>(pool.Allocate(kBytes).value());
+  unsigned type = 0;
+  CU(cuPointerGetAttribute, &type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, Address(block + kBytes - 1));
+  EXPECT_EQ(type, CU_MEMORYTYPE_HOST);
+
+  // A copy to pageable memory would not return before the stream got to it.
+  std::memset(block, 7, kBytes);
+  Stall stall(Native(stream));
+  Copy(Native(stream), on_device, block, kBytes);
+  Set(Native(stream), block, 8, kBytes);
+  Copy(Native(stream), block + kMiB, on_device, kBytes - kMiB);
+  EXPECT_TRUE(stall.holding());
+  stall.Release();
+  stream.Synchronize().value();
+  EXPECT_EQ(std::count(block, block + kMiB, 8), kMiB);
+  EXPECT_EQ(block[kMiB], 7);
+  EXPECT_EQ(std::memcmp(block + kMiB, block + kMiB + 1, kBytes - kMiB - 1), 0);
+
+  if (RunsKernels()) {
+    for (const std::size_t offset : {std::size_t{0}, kBytes / 2, kBytes - 1}) {
+      Poke(Native(stream), block + offset);
+      stream.Synchronize().value();
+      EXPECT_EQ(block[offset], 1) << offset;
+    }
+  }
+
+  // Memory that went back before this kernel wrote to it would fault the device.
+  Delay(Native(stream), block, std::chrono::milliseconds(50));
+  usmm::FreeAsync(block, stream).value();
+  pool.Trim().value();
+  device().Synchronize().value();
+  pool.Trim().value();
+  EXPECT_EQ(pool.stats().reserved_bytes, 0);
+  EXPECT_THROW(CU(cuPointerGetAttribute, &type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, Address(block)),
+               std::runtime_error);
 }
 
 TEST_P(HardwareTest, ATrimAfterThePeakGivesTheCardBack) {
