@@ -1,6 +1,6 @@
 add_executable(usmm_adapters_test allocator_test.cc c_api_test.cc)
 target_compile_options(usmm_adapters_test PRIVATE -O0)
-target_link_libraries(usmm_adapters_test PRIVATE usmm::usmm GTest::gmock GTest::gtest_main)
+target_link_libraries(usmm_adapters_test PRIVATE usmm::usmm usmm_sim GTest::gmock GTest::gtest_main)
 add_test(NAME adapters COMMAND usmm_adapters_test)
 usmm_add_sim_test(adapters DRIVERS cuda-13.0 hip-7.1 COMMAND usmm_adapters_test)
 
@@ -11,7 +11,9 @@ if(USMM_SHARED)
 endif()
 
 if(USMM_HAS_CUDA AND USMM_SHARED)
-  add_executable(usmm_torch_hook_test torch_hook_test.cc)
+  add_executable(usmm_torch_hook_test
+    torch/block_map_test.cc torch/fixture.cc torch/hook_test.cc torch/private_pools_test.cc
+    torch/resets_test.cc torch/thresholds_test.cc)
   target_compile_options(usmm_torch_hook_test PRIVATE -O0)
   target_link_libraries(usmm_torch_hook_test PRIVATE
     usmm_torch usmm_failing_heap GTest::gmock GTest::gtest_main)

@@ -138,12 +138,14 @@ struct DeviceConfig {
   bool managed_memory = true;
   bool oversubscription = true;
   bool peer_access = true;
+  // True on a real card. With it, usmm touches large pinned allocations, which then cost real RAM.
+  bool host_pointers_for_registered_memory = false;
 };
 
 struct Config {
   // A program that calls no Configure gets one device for each size in SIM_DEVICES_GIB=80,16.
   std::vector<DeviceConfig> devices = {DeviceConfig()};
-  std::size_t max_pinned_bytes = SIZE_MAX;
+  std::size_t max_pinned_bytes = SIZE_MAX;  // Registered memory counts too.
   std::size_t max_reservation_bytes = std::size_t{8} << 40;
   // Plain and pool allocations get odd multiples of 256, the least that a driver promises.
   bool least_alignment = false;
@@ -162,7 +164,7 @@ void Configure(const Config& config);
 
 struct Ledger {
   std::size_t device_bytes = 0;  // Plain allocations, pages and what pools have reserved.
-  std::size_t pinned_bytes = 0;
+  std::size_t pinned_bytes = 0;  // Allocated or registered.
   std::size_t managed_bytes = 0;
   std::size_t reserved_address_bytes = 0;
   std::size_t contexts = 0;
@@ -197,7 +199,8 @@ std::uint64_t ContextsEverCreated(int device);
 
 // A fault is what a real driver punishes later or never: unordered uses of the same memory, memory
 // freed or unmapped while in use, a dead handle, a call after shutdown. It aborts the process,
-// unless faults are being collected.
+// unless faults are being collected. A page is the same memory at each of its addresses, and an
+// address may be unmapped while work uses the page through another.
 void CollectFaults(bool collect);
 std::vector<std::string> TakeFaults();
 

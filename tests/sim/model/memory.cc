@@ -132,7 +132,7 @@ bool Reaches(const Context& context, const Span& span) {
 void RemoveSpan(std::uintptr_t begin, const char* what) {
   State& state = TheState();
   const auto it = state.spans.find(begin);
-  CheckUse(state.checker, {{begin, it->second.end}, /*writes=*/true}, {}, {}, what);
+  CheckUnused(begin, it->second, what);
   state.spans.erase(it);
 }
 
@@ -171,7 +171,7 @@ void Free(void* base, bool pinned) {
   ForbidUnsafeCall();
   if (span.origin == Span::Origin::kPooled && !pinned) {
     if (state.driver.hip() && state.driver.version < 700) Drain(current);
-    CheckUse(state.checker, {{Address(base), span.end}, /*writes=*/true}, {}, {}, "a free");
+    CheckUse({{Address(base), span.end}, /*writes=*/true}, {}, {}, "a free");
     return FreePooledBlock(base, {});
   }
   Require(span.origin == Span::Origin::kPlain);
@@ -193,8 +193,10 @@ void RegisterHost(void* address, std::size_t bytes) {
     Refuse(next->second.origin == Span::Origin::kRegistered ? Status::kAlreadyRegistered
                                                             : Status::kInvalidValue);
   }
+  const auto physical = NewPhysical(Memory::kPinned, context.device, bytes);
+  if (!physical) return;
   spans.emplace(range.begin, Span{range.end, Span::Origin::kRegistered, Memory::kPinned,
-                                  context.device, &context});
+                                  context.device, &context, physical});
 }
 
 void UnregisterHost(void* address) {
