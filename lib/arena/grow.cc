@@ -14,6 +14,8 @@ namespace {
 // What a request for a small block makes the pool grow by.
 constexpr std::size_t kSmallestGrowth = 2 * kMiB;
 
+constexpr std::size_t kFewLanes = 8;
+
 bool IsInGraph(const Lane& lane) {
   return lane.stream() != nullptr && lane.stream()->type == StreamState::Type::kCapture;
 }
@@ -22,7 +24,8 @@ bool IsInGraph(const Lane& lane) {
 
 Result<Address> Arena::Replenish(const Request& request) {
   const Need need = NeedOf(request);
-  Allowance allowance = {.limit = limit_, .headroom = Headroom(request)};
+  Allowance allowance = {
+      .limit = limit_, .headroom = Headroom(request), .scattered = lanes_.size() > kFewLanes};
   const bool must_pay = allowance.headroom < std::max(need.bytes, kSmallestGrowth);
   if (must_pay) {
     if (Result<Address> block = Reclaim(request); IsSettled(block)) return block;
@@ -110,9 +113,9 @@ Result<void> Arena::GrowOnce(Lane& lane, const Need& need, const Allowance& allo
   if (heap_.maps_pages()) {
     // A graph's memory stays where it is, with its contents.
     const bool pays = allowance.headroom < need.bytes + 2 * kSmallestGrowth && !IsInGraph(lane);
-    // A lane can have very many holes, and small ones add little to a window.
+    // A lane can have very many holes, and small ones matter only when memory has run out.
+    const std::size_t at_least = allowance.tight ? kGranule : kSmallestGrowth / 2;
     for (const Zone zone : kAllZones) {
-      const std::size_t at_least = zone == kSmallZone ? kSmallestGrowth / 2 : need.bytes / 64;
       if (pays || zone == need.zone) holdings.free[zone] = lane.FreeRanges(zone, at_least);
     }
     const bool only_idle = !heap_.moves_busy_pages();

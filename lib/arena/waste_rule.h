@@ -10,19 +10,17 @@
 #include <cstddef>
 
 #include "lib/base/range.h"
-#include "lib/base/tune.h"
 
 namespace usmm::internal {
 
 // The reserved bytes up to which a pool grows freely. `peak_live` counts the request at hand.
 //
-// Paying has a cost in time, so a pool that keeps paying is given more room: `strain` is the number
-// of pages that it has moved and slabs that it has given up so far.
+// Paying has a cost in time, so a pool that keeps paying is given more room, from 2% up to
+// 4%. `strain` counts the pages that it has moved, and the times that it has given up slabs.
 inline std::size_t ToleratedBytes(std::size_t peak_live, std::size_t strain) {
   constexpr std::size_t kFewPages = 16 * kMiB;
-  const std::size_t per_mille =
-      std::min(TUNE("T_BASE", 10) + strain * 100 / TUNE("T_STR", 800), TUNE("T_MAX", 50));
-  return peak_live + peak_live / 1000 * per_mille + kFewPages;
+  const std::size_t per_mille = 20 + std::min<std::size_t>(strain / 6, 20);
+  return peak_live + std::max(peak_live / 1000 * per_mille, kFewPages);
 }
 
 // The idle bytes that other streams leave to a lane, unless memory has run out. The holes between

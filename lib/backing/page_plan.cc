@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
+#include <tuple>
 #include <utility>
-
-#include "lib/base/tune.h"
 
 namespace usmm::internal {
 namespace {
@@ -76,15 +75,21 @@ std::optional<Range> OpenEndedWindow(const Need& need, std::span<const Span> spa
   return Range{begin, begin + need.bytes};
 }
 
-// Spare pages by size. A move costs the same for a page of any size, so few large pages are better
-// than many small ones. Of equal pages, those in the smallest holes go first, from the top down:
-// such holes are the least likely to serve a request as they are.
+// The pages of the smallest holes, which are the least likely to serve a request as they are. Among
+// those, a few large pages are better than many small ones: a move costs the same for any size.
 class SparePages {
  public:
+  // `pages` are in the order of preference.
   SparePages(const std::vector<SparePage>& pages, Range window) {
+    constexpr std::size_t kWindowsToChooseFrom = 4;
+    std::size_t bytes = 0;
     for (const SparePage& page : pages) {
-      if (!page.range.Overlaps(window)) by_size_[page.range.size()].push_back(page.range);
+      if (bytes > kWindowsToChooseFrom * window.size()) break;
+      if (page.range.Overlaps(window)) continue;
+      by_size_[page.range.size()].push_back(page.range);
+      bytes += page.range.size();
     }
+    for (auto& [size, same_size] : by_size_) std::ranges::reverse(same_size);
   }
 
   bool empty() const { return by_size_.empty(); }
@@ -129,14 +134,19 @@ PagePlan Fill(Range window, std::span<const Span> spans, SparePages& spare, std:
 
 }  // namespace
 
+// Each hole is emptied from the top, which keeps what remains of it in one piece.
+void SortByPreference(std::vector<SparePage>& pages) {
+  std::ranges::sort(pages, [](const SparePage& a, const SparePage& b) {
+    return std::pair(a.hole_bytes, b.range.begin) < std::pair(b.hole_bytes, a.range.begin);
+  });
+}
+
 std::optional<PagePlan> PlanPages(const Need& need, std::span<const Span> spans,
                                   std::vector<SparePage> spare, std::size_t headroom,
                                   std::size_t granularity) {
   const std::optional<Range> window = ChooseWindow(need, spans, granularity);
   if (!window) return std::nullopt;
-  std::ranges::sort(spare, [](const SparePage& a, const SparePage& b) {
-    return std::pair(b.hole_bytes, a.range.begin) < std::pair(a.hole_bytes, b.range.begin);
-  });
+  SortByPreference(spare);
   SparePages left(spare, *window);
   PagePlan plan = Fill(*window, spans, left, headroom, granularity);
   if (plan.growth_bytes <= headroom || left.empty()) return plan;

@@ -35,6 +35,9 @@ struct PagePlan {
   std::size_t growth_bytes = 0;
 };
 
+// Puts the pages of small holes first.
+void SortByPreference(std::vector<SparePage>& pages);
+
 // Chooses the window that lacks the least memory, and moves spare pages there until the growth is
 // within `headroom`, or none is left. `spans` are disjoint and sorted, and vacant ones are aligned
 // to `granularity`. Empty if no window fits.

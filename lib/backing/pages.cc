@@ -2,24 +2,15 @@
 
 #include <algorithm>
 #include <bit>
-#include <ranges>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "lib/base/host_heap.h"
 #include "lib/base/try.h"
-#include "lib/base/tune.h"
 
 namespace usmm::internal {
 namespace {
 
-// A driver call costs the same for a page of any size, but one live byte pins a whole page. So a
-// page is a share of the request that it is made for. It is smaller once a cap or a full device
-// makes every byte count.
-#define kPagesInRequest TUNE("T_PIR", 4)
-#define kLargestPage (TUNE("T_MAXP", 64) * kMiB)
-#define kPagesInCappedPool TUNE("T_CAPP", 1024)
-constexpr std::size_t kPagesInFullPool = 4096;
 // The page of small blocks, and what growth is rounded to: a huge page of the CPU's.
 constexpr std::size_t kStep = 2 * kMiB;
 
@@ -99,20 +90,26 @@ Result<PagePlan> Pages::Plan(const Need& need, const Allowance& allowance, const
     plan = PlanPages(need, spans, spare, allowance.headroom, granularity_);
   }
   if (plan->growth_bytes > allowance.room()) return NoRoom(plan->growth_bytes, allowance);
-  if (plan->growth.empty() || allowance.tight) return *std::move(plan);
-
-  // Where the granularity is finer than a step, the last page is rounded up if there is room.
-  Range& last = plan->growth.back();
-  const Address vacant_end = std::ranges::find_if(spans, [&](const Span& span) {
-                               return span.range.Contains(last.begin);
-                             })->range.end;
-  const std::size_t step = std::min(kStep, std::bit_floor(allowance.limit / 16 + 1));
-  const std::size_t room = AlignDown(allowance.room() - plan->growth_bytes, granularity_);
-  if (last.end >= plan->window.end) {
-    last.end =
-        std::min({AlignUp(last.end, std::max(step, granularity_)), vacant_end, last.end + room});
-  }
+  if (!plan->growth.empty() && !allowance.tight) ShapeLastPage(*plan, spans, allowance);
   return *std::move(plan);
+}
+
+void Pages::ShapeLastPage(PagePlan& plan, const std::vector<Span>& spans,
+                          const Allowance& allowance) const {
+  Range& last = plan.growth.back();
+  if (last.end < plan.window.end) return;
+  // Where the granularity is finer than a step, growth is rounded up if there is room.
+  const auto vacant = std::ranges::find_if(
+      spans, [&](const Span& span) { return span.range.Contains(last.begin); });
+  const std::size_t step = std::min(kStep, std::bit_floor(allowance.limit / 16 + 1));
+  const std::size_t room = AlignDown(allowance.room() - plan.growth_bytes, granularity_);
+  last.end = std::min({AlignUp(last.end, step), vacant->range.end, last.end + room});
+
+  // The next block begins in the rest of this page, and may outlive this one. So the page is small.
+  const Range shared = {last.end - std::max(kStep, granularity_), last.end};
+  if (last.size() < 4 * shared.size() || last.end == plan.window.end) return;
+  last.end = shared.begin;
+  plan.growth.push_back(shared);
 }
 
 std::vector<Pages::Piece> Pages::FreePieces(const Holdings* holdings) const {
@@ -160,6 +157,9 @@ std::vector<Span> Pages::SpansFor(Zone zone, const Holdings& holdings) const {
   return spans;
 }
 
+// A driver call costs the same for a page of any size, but one live byte pins a whole page. So a
+// page is sized by the request that it is made for, and is smaller where every byte counts or
+// memory ends up in many pieces. docs/design.md has the table.
 std::size_t Pages::ChoosePageSize(const Need& need, const Allowance& allowance) {
   if (mapped_since_look_ >= kBytesBetweenLooks) {
     const Result<std::size_t> free = backend_.FreeBytes();
@@ -168,11 +168,12 @@ std::size_t Pages::ChoosePageSize(const Need& need, const Allowance& allowance) 
   }
   const std::size_t reach = std::min(attainable_, allowance.limit);
   const bool roomy = allowance.limit == capacity_ && reach > allowance.reserved + capacity_ / 3;
-  std::size_t largest = roomy ? kLargestPage : std::min(kLargestPage, reach / kPagesInCappedPool);
-  if (allowance.tight)
-    largest = std::min(largest, (allowance.reserved + need.bytes) / kPagesInFullPool);
-  const std::size_t wanted = std::max(need.bytes / kPagesInRequest, kStep);
-  return std::max(granularity_, std::bit_floor(std::min(wanted, largest)));
+  std::size_t bytes =
+      std::min(std::max(need.bytes, kStep), std::clamp(need.bytes / 12, 16 * kMiB, 64 * kMiB));
+  if (!roomy) bytes = std::min(bytes, std::clamp(need.bytes / 64, reach / 4096, reach / 256));
+  if (allowance.scattered) bytes = std::min(bytes, 8 * kMiB);
+  if (allowance.tight) bytes = std::min(bytes, (allowance.reserved + need.bytes) / 4096);
+  return std::max(granularity_, std::bit_floor(bytes));
 }
 
 // After a failure, `gained` keeps only the pages that would not go back.
@@ -231,16 +232,12 @@ Result<void> Pages::MovePage(const PagePlan::Move& move, const std::vector<Piece
   return table_.Move(move.page.begin, move.to, after);
 }
 
-// Small holes go first, since they are the least likely to serve a request as they are. Each is
-// emptied from the top, which keeps what remains of it in one piece.
 Result<void> Pages::Release(std::size_t bytes) {
   CheckInvariants();
   const std::size_t goal = SaturatingSub(table_.bytes(), bytes);
   USMM_TRY(table_.UnmapOldAddresses());
   std::vector<SparePage> spare = SparePagesIn(FreePieces(nullptr));
-  std::ranges::sort(spare, [](const SparePage& a, const SparePage& b) {
-    return std::pair(a.hole_bytes, b.range.begin) < std::pair(b.hole_bytes, a.range.begin);
-  });
+  SortByPreference(spare);
   for (const SparePage& page : spare) {
     if (table_.bytes() <= goal) break;
     RangeSet::Node node = RangeSet::Node::New();

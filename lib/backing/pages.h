@@ -37,7 +37,6 @@ class Pages {
   PageTable& table() { return table_; }
   const PageTable& table() const { return table_; }
   std::size_t granularity() const { return granularity_; }
-  bool can_map_twice() const { return mapper_.can_map_twice(); }
 
  private:
   // Free memory, and who has it.
@@ -52,6 +51,8 @@ class Pages {
   std::vector<Span> SpansFor(Zone zone, const Holdings& holdings) const;
   Result<PagePlan> Plan(const Need& need, const Allowance& allowance, const Holdings& holdings,
                         const std::vector<Piece>& movable);
+  void ShapeLastPage(PagePlan& plan, const std::vector<Span>& spans,
+                     const Allowance& allowance) const;
 
   std::size_t ChoosePageSize(const Need& need, const Allowance& allowance);
   Result<void> CreatePages(const std::vector<Range>& ranges, std::size_t page_size,

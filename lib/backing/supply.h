@@ -27,6 +27,7 @@ struct Allowance {
   std::size_t limit = 0;     // On reserved bytes.
   std::size_t headroom = 0;  // The growth that the waste rule allows. Idle pages pay for the rest.
   bool tight = false;        // Memory has run out: take only the need, in small pages.
+  bool scattered = false;    // Many streams share the pool, and leave its memory in many pieces.
   bool stranded = false;     // Slabs that hold no block could not go back to pay for it.
 
   std::size_t room() const { return SaturatingSub(limit, reserved); }

@@ -45,7 +45,12 @@ Result<void> Complete(const DeviceState& device, Kind kind, PoolOptions& options
 
 Rounding ChooseRounding(const DeviceState& device, Kind kind, const PoolOptions& options) {
   Rounding rounding = {.unit = device.info().default_alignment};
-  if (options.max_size > 0) return rounding;  // A cap's users count every byte.
+  // A cap's users count every byte. Blocks of a middling size then fill the gaps between large
+  // ones.
+  if (options.max_size > 0) {
+    rounding.large_above = kLargestSmallBlock / 4;
+    return rounding;
+  }
   // A gap lets a checker see an overrun into the next block.
   if (device.backend().checker() != nullptr) rounding.padding = rounding.unit;
   // Where untouched padding costs nothing, it buys blocks that start on pages touched before.

@@ -18,6 +18,7 @@ struct Rounding {
   std::size_t padding = 0;           // After every block.
   // Rounds up to eight sizes for each power of two, in steps of at most kLargestStep.
   bool size_classes = false;
+  std::size_t large_above = kLargestSmallBlock;
   std::size_t huge_above = SIZE_MAX;
 
   static constexpr std::size_t kLargestStep = 128 * kKiB;
@@ -29,7 +30,7 @@ struct Rounding {
   }
 
   Zone ZoneOf(std::size_t bytes) const {
-    return static_cast<Zone>(unsigned{bytes > kLargestSmallBlock} + unsigned{bytes > huge_above});
+    return static_cast<Zone>(unsigned{bytes > large_above} + unsigned{bytes > huge_above});
   }
 };
 

@@ -133,7 +133,8 @@ TEST_F(GpuBackend, AfterAResetItWindsDownAndANewOneWorks) {
     for (const Kind kind : kAllKinds) blocks[kind] = backend_->Allocate(kind, kMiB).value();
     PageMapper* pages = backend_->page_mapper(Kind::kDevice);
     void* address = pages != nullptr ? pages->Reserve(2 * kMiB, 0).value() : nullptr;
-    const PageMapper::Page page = pages != nullptr ? pages->Map(address, 2 * kMiB).value() : 0;
+    const PageMapper::Page page = pages != nullptr ? pages->Create(2 * kMiB).value() : 0;
+    if (pages != nullptr) pages->Map(address, 2 * kMiB, page).value();
     std::unique_ptr<DriverPool> pool;
     if (backend_->driver_pools() != nullptr) pool = backend_->driver_pools()->Create(0).value();
     void* pooled = pool ? pool->Allocate(kMiB, stream).value() : nullptr;
@@ -165,7 +166,8 @@ TEST_F(GpuBackend, AfterAResetItWindsDownAndANewOneWorks) {
 
     for (const Kind kind : kAllKinds) EXPECT_TRUE(backend_->Free(kind, blocks[kind], kMiB));
     if (pages != nullptr) {
-      EXPECT_TRUE(pages->Unmap(address, 2 * kMiB, page));
+      EXPECT_TRUE(pages->Unmap(address, 2 * kMiB));
+      pages->Release(page, 2 * kMiB);
       pages->Unreserve(address, 2 * kMiB);
     }
     if (pool) {

@@ -85,12 +85,16 @@ TEST_F(GpuBackend, AFailedMapLeavesNothingBehind) {
   void* address = pages->Reserve(2 * kMiB, 1024 * kMiB).value();
   EXPECT_EQ(reinterpret_cast<std::uintptr_t>(address) % (1024 * kMiB), 0);
   const sim::Ledger before = sim::Held();
-  for (const sim::Call call : {sim::Call::kCreatePage, sim::Call::kMap, sim::Call::kSetAccess}) {
+  sim::Fail(sim::Call::kCreatePage);
+  EXPECT_EQ(pages->Create(2 * kMiB).code(), ErrorCode::kDriver);
+  const PageMapper::Page page = pages->Create(2 * kMiB).value();
+  for (const sim::Call call : {sim::Call::kMap, sim::Call::kSetAccess}) {
     sim::Fail(call);
-    EXPECT_EQ(pages->Map(address, 2 * kMiB).code(), ErrorCode::kDriver);
-    EXPECT_EQ(sim::Held(), before);
+    EXPECT_EQ(pages->Map(address, 2 * kMiB, page).code(), ErrorCode::kDriver);
+    EXPECT_FALSE(sim::CanReach(1, address));
   }
-  EXPECT_TRUE(pages->Unmap(address, 2 * kMiB, pages->Map(address, 2 * kMiB).value()));
+  pages->Release(page, 2 * kMiB);
+  EXPECT_EQ(sim::Held(), before);
   pages->Unreserve(address, 2 * kMiB);
   EXPECT_EQ(sim::Held().reserved_address_bytes, 0);
 }

@@ -59,8 +59,10 @@ void UseEverything(Backend& backend) {
     const Result<void*> address = pages->Reserve(2 * kMiB, 1024 * kMiB);
     if (!address) return;
     const absl::Cleanup unreserve = [&] { pages->Unreserve(*address, 2 * kMiB); };
-    const Result<PageMapper::Page> page = pages->Map(*address, 2 * kMiB);
-    if (page) (void)pages->Unmap(*address, 2 * kMiB, *page);
+    const Result<PageMapper::Page> page = pages->Create(2 * kMiB);
+    if (!page) return;
+    const absl::Cleanup release = [&] { pages->Release(*page, 2 * kMiB); };
+    if (pages->Map(*address, 2 * kMiB, *page)) (void)pages->Unmap(*address, 2 * kMiB);
   }
 }
 

@@ -63,7 +63,7 @@ class PlacementProperty : public testing::TestWithParam<unsigned> {
 
     Address block = alignment == kUnit ? blocks_.Allocate(bytes) : 0;
     if (block != 0) ExpectBestFit(block, size, free);
-    if (block == 0) block = blocks_.AllocateThoroughly(bytes, alignment);
+    if (block == 0) block = blocks_.AllocateThoroughly(bytes, alignment, kSmallZone);
     ASSERT_EQ(block != 0, std::any_of(free.begin(), free.end(), fits));
     if (block == 0) return;
 
@@ -80,7 +80,7 @@ class PlacementProperty : public testing::TestWithParam<unsigned> {
     const auto taken =
         std::find_if(free.begin(), free.end(), [&](Range range) { return range.begin == block; });
     ASSERT_NE(taken, free.end());
-    const Address top = blocks_.placement().tail().end;
+    const Address top = blocks_.tail(kSmallZone).end;
     for (const Range& hole : free) {
       if (hole.end == top ||
           (hole.size() != size && BinMap::BinOf(hole.size()) <= BinMap::BinOf(size))) {
@@ -109,23 +109,21 @@ class PlacementProperty : public testing::TestWithParam<unsigned> {
       range.end += kGranule;
     }
     if (!model_.All(range, Model::kAbsent)) return;
-    blocks_.Add({range, Model::IsWall(range.begin), Model::IsWall(range.end)});
+    blocks_.Add({range, Model::IsWall(range.begin), Model::IsWall(range.end)}, kSmallZone);
     model_.Set(range, Model::kFree);
   }
 
   void RemoveOneRange() {
-    const std::size_t size = (1 + Below(3)) * kGranule;
-    const std::vector<Range> free = model_.FreeRanges();
-    const Range removed = blocks_.RemoveFreeGranules(size);
-    const auto fits = [&](Range range) { return range.Fits(size, kGranule); };
-    ASSERT_EQ(removed.size(), std::any_of(free.begin(), free.end(), fits) ? size : 0);
-    if (removed.empty()) return;
-    EXPECT_TRUE(model_.All(removed, Model::kFree));
-    model_.Set(removed, Model::kAbsent);
+    const Address begin = kBase + Below(kGranules) * kGranule;
+    const Range range = {begin, begin + (1 + Below(3)) * kGranule};
+    const bool is_free = std::ranges::any_of(model_.FreeRanges(),
+                                             [&](Range free) { return range.Clip(free) == range; });
+    ASSERT_EQ(blocks_.RemoveIfFree(range, kSmallZone), is_free);
+    if (is_free) model_.Set(range, Model::kAbsent);
   }
 
   void Remove() {
-    for (const Range& range : blocks_.RemoveFreeGranules()) {
+    for (const Range& range : blocks_.RemoveFreeGranules(kSmallZone, kGranule)) {
       EXPECT_TRUE(model_.All(range, Model::kFree));
       model_.Set(range, Model::kAbsent);
     }
@@ -162,23 +160,24 @@ TEST_P(PlacementProperty, AgreesWithTheModel) {
     } else {
       Query();
     }
-    ASSERT_TRUE(blocks_.placement().IsConsistent()) << "at step " << step;
+    ASSERT_TRUE(blocks_.IsConsistent()) << "at step " << step;
   }
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, PlacementProperty, testing::Range(0U, 8U));
 
-class Graded : public testing::TestWithParam<bool> {};
-INSTANTIATE_TEST_SUITE_P(Rounding, Graded, testing::Bool());
+class SizeClasses : public testing::TestWithParam<bool> {};
+INSTANTIATE_TEST_SUITE_P(Rounding, SizeClasses, testing::Bool());
 
-TEST_P(Graded, ManySmallBlocksStayDisjointThroughTheCache) {
+TEST_P(SizeClasses, ManySmallBlocksStayDisjointThroughTheCache) {
   constexpr Range kHeld = {kBase, kBase + 4 * kGiB};
   std::mt19937_64 random(1);
   Blocks blocks({.unit = 256, .size_classes = GetParam()});
   std::vector<std::pair<Address, std::size_t>> live(20'000);
-  blocks.Add({{kHeld.begin, kHeld.end - kGranule}});
+  blocks.Add({{kHeld.begin, kHeld.end - kGranule}}, kSmallZone);
   for (std::size_t step = 0; step < 10 * live.size(); ++step) {
-    if (step == live.size()) blocks.Add({{kHeld.end - kGranule, kHeld.end}});  // Sizes the cache.
+    if (step == live.size())
+      blocks.Add({{kHeld.end - kGranule, kHeld.end}}, kSmallZone);  // Sizes the cache.
     auto& [block, bytes] = live[step < live.size() ? step : random() % live.size()];
     if (block != 0) {
       blocks.Release(blocks.Find(block));
@@ -193,28 +192,45 @@ TEST_P(Graded, ManySmallBlocksStayDisjointThroughTheCache) {
     ASSERT_LE(live[i - 1].first + live[i - 1].second, live[i].first);
   }
   for (const auto& [block, bytes] : live) blocks.Release(blocks.Find(block));
-  EXPECT_EQ(blocks.RemoveFreeGranules(), std::vector{kHeld});
+  EXPECT_EQ(blocks.RemoveFreeGranules(kSmallZone, kGranule), std::vector{kHeld});
+}
+
+TEST(Blocks, ShrinkingKeepsTheSurvivorsOfABurst) {
+  Blocks blocks({.unit = 256});
+  blocks.Add({{kBase, kBase + kGiB}}, kSmallZone);
+  blocks.Add({{4 * kBase, 4 * kBase + kGiB}}, kLargeZone);
+  const Address large = blocks.Allocate(5 * kMiB);
+  std::vector<Address> burst(50'000);
+  for (Address& block : burst) block = blocks.Allocate(100);
+  for (std::size_t i = 0; i < burst.size(); ++i) {
+    if (i % 1000 != 0) blocks.Release(blocks.Find(burst[i]));
+  }
+  blocks.ShrinkTables();
+  EXPECT_LE(blocks.entries().size(), 1024U);
+  ASSERT_TRUE(blocks.IsConsistent());
+  EXPECT_EQ(blocks.FindLive(large + kMiB)->address(), 4 * kBase);
+  for (std::size_t i = 0; i < burst.size(); i += 1000)
+    blocks.Release(*blocks.FindLive(burst[i] + 99));
+  EXPECT_EQ(blocks.LargestFree(kSmallZone), kGiB);
 }
 
 TEST(RangeSet, MergesNeighboursButNotAcrossWalls) {
   RangeSet set;
   set.AddRegion({100, 200});
   for (const Range range : {Range{100, 120}, {150, 200}, {120, 150}, {200, 230}}) set.Insert(range);
-  EXPECT_EQ(set.SmallestFirst(), (std::vector<Range>{{200, 230}, {100, 200}}));
+  EXPECT_EQ(set.Within({0, 220}), (std::vector<Range>{{100, 200}, {200, 220}}));
   set.Erase({110, 130});
   EXPECT_EQ(set.Around(199), (Range{130, 200}));
   EXPECT_TRUE(set.Around(110).empty());
   EXPECT_EQ(set.bytes(), 110U);
 }
 
-TEST(RangeSet, TakesTheLastResortLast) {
+TEST(RangeSet, FindsTheSmallestRangeThatFits) {
   RangeSet set;
   for (const Range range : {Range{100, 170}, {200, 210}, {300, 330}}) set.Insert(range);
-  EXPECT_EQ(set.BestFit(20, 1, 0), (Range{300, 330}));
-  EXPECT_EQ(set.BestFit(20, 1, 330), (Range{100, 170}));
-  EXPECT_EQ(set.BestFit(20, 64, 0), (Range{100, 170}));
-  EXPECT_EQ(set.BestFit(70, 1, 170), (Range{100, 170}));
-  EXPECT_EQ(set.BestFit(71, 1, 0), std::nullopt);
+  EXPECT_EQ(set.BestFit(20, 1), (Range{300, 330}));
+  EXPECT_EQ(set.BestFit(20, 64), (Range{100, 170}));
+  EXPECT_EQ(set.BestFit(71, 1), std::nullopt);
 }
 
 }  // namespace
