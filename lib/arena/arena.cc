@@ -21,10 +21,12 @@ Rounding ZonedFor(const Heap& heap, Rounding rounding) {
 }  // namespace
 
 // The CPU may write to host and shared blocks as soon as it has them, out of any stream's order.
-Arena::Arena(Backend& backend, const Options& options)
-    : backend_(backend),
+Arena::Arena(DeviceStreams& device, const Options& options)
+    : device_(device),
+      backend_(device.backend()),
+      kind_(options.heap.kind),
       annotations_(options.checker),
-      heap_(backend, options.heap,
+      heap_(backend_, options.heap,
             {.on_acquire = [this](Range memory) { annotations_.Acquired(memory); },
              .on_release =
                  [this](Range memory) {
@@ -32,13 +34,12 @@ Arena::Arena(Backend& backend, const Options& options)
                    Disown(memory.Granules());
                  }}),
       rounding_(ZonedFor(heap_, options.rounding)),
-      device_is_idle_(options.device_is_idle),
       lanes_({.arena = this,
               .rounding = rounding_,
               .ordered = options.heap.kind == Kind::kDevice,
               .allows_hits = options.allows_hits,
-              .needed_after_fork = backend.survives_fork_and_exit()}),
-      mutex_(backend.survives_fork_and_exit()),
+              .needed_after_fork = backend_.survives_fork_and_exit()}),
+      mutex_(backend_.survives_fork_and_exit()),
       limit_(options.limit) {
   lanes_.commons().fence_bare_frees = options.release_threshold != kUnlimited;
 }

@@ -14,7 +14,6 @@
 #include <array>
 #include <atomic>
 #include <cstddef>
-#include <functional>
 #include <memory>
 #include <vector>
 
@@ -24,6 +23,7 @@
 #include "lib/base/mutex.h"
 #include "lib/strategy/allocator.h"
 #include "lib/streams/deferred.h"
+#include "lib/streams/device_streams.h"
 
 namespace usmm::internal {
 
@@ -36,11 +36,9 @@ class Arena final : public Allocator {
     Rounding rounding;
     MemoryChecker* checker = nullptr;
     bool allows_hits = true;
-    // Whether the driver could free a slab now with no wait for work. It takes microseconds.
-    std::function<bool()> device_is_idle;
   };
 
-  Arena(Backend& backend, const Options& options);
+  Arena(DeviceStreams& device, const Options& options);
 
   // These three look in every arena of the process. The first two are the hits of a free, on a
   // Stream and on a bare handle that are not capturing. If they return false, they did nothing.
@@ -114,12 +112,13 @@ class Arena final : public Allocator {
   Result<void> AddToLane(Lane& lane, Range range, Tick tick);
 
   // reclaim.cc
-  Result<Address> Reclaim(const Request& request);
+  Result<Address> Reclaim(const Request& request, bool from_any_zone = false);
   void TakeSurplus(Lane& donor) USMM_REQUIRES(mutex_);
   void Recall(Lane& lane, Zone zone, std::size_t at_least) USMM_REQUIRES(mutex_);
   void RecallAllOf(Lane& lane) USMM_REQUIRES(mutex_);
   void RecallAll(const Lane* except) USMM_REQUIRES(mutex_);
   void CollectRecalled() USMM_REQUIRES(mutex_);
+  bool IsFarTooLarge() const;
   // Waits for fences that may only be new, and not for work.
   void LetFencesFinish(Points points) const;
   Address PlaceAsGuest(Lane& lane, const Request& request) USMM_REQUIRES(mutex_);
@@ -139,11 +138,12 @@ class Arena final : public Allocator {
   Result<Address> PlaceWhenFull(Lane& lane, const Request& request, const Error& failure)
       USMM_REQUIRES(heap_.supply_mutex);
 
+  DeviceStreams& device_;
   Backend& backend_;
+  const Kind kind_;
   Annotations annotations_;
   Heap heap_;
   const Rounding rounding_;
-  const std::function<bool()> device_is_idle_;
   LaneTable lanes_;
 
   Mutex mutex_;

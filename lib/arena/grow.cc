@@ -70,8 +70,13 @@ Result<Address> Arena::PayWithSlabs(Lane& lane, const Request& request, Allowanc
   }
   const std::size_t excess = SaturatingSub(request.bytes, allowance.headroom) +
                              SaturatingSub(heap_.reserved_bytes(), Tolerated());
+  // The driver's free waits for the device, and so does the look at whether that would stall.
+  const bool may_fence = IsFarTooLarge() || !device_.KnowsBareHandlesBesides(lane.stream());
+  const bool may_wait = may_fence && heap_.release_would_wait() && [&] {
+    const Result<bool> idle = device_.AwaitIdle(kind_, kNoWait);
+    return idle && *idle;
+  }();
   // Slabs that will not go stay where they are, and a trim reports why.
-  const bool may_wait = heap_.release_would_wait() && device_is_idle_();
   const Result<std::size_t> released = heap_.Release(excess, may_wait);
   if (released && *released > 0) ++strain_;
   allowance.headroom = Headroom(request);
@@ -82,7 +87,7 @@ Result<Address> Arena::PayWithSlabs(Lane& lane, const Request& request, Allowanc
   // The slabs are tried again at the next synchronisation. That is not repeated for a peak that has
   // been seen before, or a loop would give its slabs back and get them again on every turn.
   const std::size_t peak = std::max(lanes_.peak_live_bytes(), request.bytes);
-  if (allowance.stranded && peak > peak_at_last_trim_) {
+  if (allowance.stranded && may_fence && peak > peak_at_last_trim_) {
     peak_at_last_trim_ = peak;
     trim_wanted_ = Tolerated() + request.bytes / 4;
   }

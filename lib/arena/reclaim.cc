@@ -36,7 +36,7 @@ Address TryHost(Lane& host, const Request& request, Points& busy) {
 
 // It looks only at lanes that have freed something since it last did, so its cost is at most in
 // proportion to the frees, however many lanes there are.
-Result<Address> Arena::Reclaim(const Request& request) {
+Result<Address> Arena::Reclaim(const Request& request, bool from_any_zone) {
   Lane::Queue& donors = lanes_.commons().donors;
   for (bool first_round = true;; first_round = false) {
     Points awaited;
@@ -54,7 +54,7 @@ Result<Address> Arena::Reclaim(const Request& request) {
       }
       CollectRecalled();
       if (request.attempt == Request::Attempt::kFirst) GiveBack(lane);
-      Result<Address> block = Borrow(lane, request, /*from_any_zone=*/false);
+      Result<Address> block = Borrow(lane, request, from_any_zone);
       recalled_.ListAwaited(awaited);
       if (IsSettled(block) || !first_round || awaited.empty()) return block;
     }
@@ -110,11 +110,12 @@ void Arena::CollectRecalled() {
   });
 }
 
-// A fence over the device can break a capture that usmm does not know of. Plain frees are known to
-// cause those. A bare handle's frees cause one only once they have cost the pool dearly.
+bool Arena::IsFarTooLarge() const {
+  return heap_.reserved_bytes() > FarTooManyBytes(lanes_.peak_live_bytes());
+}
+
 void Arena::LetFencesFinish(Points points) const {
-  const std::size_t peak = lanes_.peak_live_bytes();
-  const bool far_too_large = heap_.reserved_bytes() > peak + std::max(peak / 8, 64 * kMiB);
+  const bool far_too_large = IsFarTooLarge();
   const auto is_left_alone = [&](const Point& point) {
     return point.passed() || point.timeline->source() == Timeline::Source::kGraph ||
            (!far_too_large && point.timeline->IsUnfenced(point.tick));

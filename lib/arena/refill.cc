@@ -29,7 +29,8 @@ Result<Address> Arena::Place(const Request& request) {
     return Replenish(request);
   }
   // Whoever has the mutex may be stuck in the driver, or be about to bring what is needed.
-  if (Result<Address> block = Reclaim(request); IsSettled(block)) return block;
+  if (Result<Address> block = Reclaim(request, /*from_any_zone=*/true); IsSettled(block))
+    return block;
   const Lock supply(heap_.supply_mutex);
   if (Result<Address> block = Refill(request); IsSettled(block)) return block;
   return Replenish(request);

@@ -23,6 +23,11 @@ inline std::size_t ToleratedBytes(std::size_t peak_live, std::size_t strain) {
   return peak_live + std::max(peak_live / 1000 * per_mille, kFewPages);
 }
 
+// Some memory can be had back only through a fence over the whole device. That would break a
+// capture which a bare handle has begun unseen, so where there are such handles it waits for this
+// much waste.
+inline std::size_t FarTooManyBytes(std::size_t peak_live) { return 2 * peak_live + 256 * kMiB; }
+
 // The idle bytes that other streams leave to a lane, unless memory has run out. The holes between
 // its small blocks are working memory: to take them would only make busy streams pass the same
 // bytes to and fro. Whole pages are never left.

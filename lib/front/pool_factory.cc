@@ -65,14 +65,10 @@ std::unique_ptr<Arena> MakeArena(const DeviceState& device, Kind kind, const Poo
   arena.heap = {kind, *options.backing, options.shareable, device.capacity(kind)};
   arena.limit = PoolState::LimitFor(device, kind, options.max_size);
   arena.release_threshold = options.release_threshold;
-  arena.device_is_idle = [&streams = device.streams(), kind] {
-    const Result<bool> idle = streams.AwaitIdle(kind, kNoWait);
-    return idle && *idle;
-  };
   arena.checker = device.backend().checker();
   arena.rounding = ChooseRounding(device, kind, options);
   arena.allows_hits = allows_hits;
-  return std::make_unique<Arena>(device.backend(), arena);
+  return std::make_unique<Arena>(device.streams(), arena);
 }
 
 Result<std::unique_ptr<DriverSource>> MakeDriverSource(const DeviceState& device, Kind kind,

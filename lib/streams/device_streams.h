@@ -93,6 +93,9 @@ class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
   // return at once and break no known capture. Gives the work until the deadline to finish.
   Result<bool> AwaitIdle(Kind kind, Clock::time_point deadline);
 
+  // Whether some device of the family has met a bare handle other than that of `stream`, which may
+  // be null. Such a handle may have begun a capture that usmm has not seen.
+  bool KnowsBareHandlesBesides(const StreamState* stream) const;
   // Whether a wait for this device leaves no other that freeing memory of this kind would wait for.
   bool IsAloneFor(Kind kind) const;
 

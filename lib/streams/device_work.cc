@@ -203,6 +203,16 @@ void DeviceStreams::ReturnContext(std::shared_ptr<DeviceStreams> device,
   backend->ReturnContext(finished);
 }
 
+bool DeviceStreams::KnowsBareHandlesBesides(const StreamState* stream) const {
+  if (captures_ == nullptr) return false;
+  std::size_t known = 0;
+  for (const auto& device : Matching(key_, /*whole_family=*/true)) {
+    const Lock lock(device->mutex_);
+    known += device->bare_.size();
+  }
+  return known > (stream != nullptr && stream->is_bare() ? 1 : 0);
+}
+
 bool DeviceStreams::IsAloneFor(Kind kind) const {
   if (kind == Kind::kDevice) return true;
   const Devices family = Matching(key_, /*whole_family=*/true);

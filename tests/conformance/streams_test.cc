@@ -108,8 +108,9 @@ TEST_P(Conformance, HostAndSharedBlocksAreReusedOnlyAfterTheirWork) {
     WarmUp(pool, stream_);
     void* block = *pool.AllocateAsync(kBytes, stream_);
     const Stall stall(stream_);
+    const std::size_t pending = pool.stats().pending_bytes;
     EXPECT_OK(FreeAsync(block, stream_));
-    EXPECT_EQ(pool.stats().pending_bytes, kBytes);
+    EXPECT_EQ(pool.stats().pending_bytes, pending + kBytes);
     EXPECT_FALSE(IsReused(pool, stream_, block));
   }
 }
