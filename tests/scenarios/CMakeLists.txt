@@ -8,6 +8,14 @@ target_link_libraries(usmm_scenarios PRIVATE usmm_matrix usmm_sim GTest::gtest)
 usmm_add_sim_test(scenarios COMMAND usmm_scenarios --gtest_brief=1)
 usmm_add_sim_test(scenarios DRIVERS hip-6.4 hip-7.2 COMMAND usmm_scenarios --gtest_filter=RocmPages.*)
 
+add_executable(usmm_memory_scenarios driver_calls_test.cc memory_test.cc scenario.cc traces_test.cc)
+target_compile_options(usmm_memory_scenarios PRIVATE -O0)
+target_compile_definitions(usmm_memory_scenarios PRIVATE
+  TRACES_FOLDER="${PROJECT_SOURCE_DIR}/traces" WITH_SANITIZER=$<BOOL:${USMM_SANITIZE}>)
+target_link_libraries(usmm_memory_scenarios PRIVATE usmm_replay usmm_sim GTest::gtest)
+usmm_add_sim_test(memory COMMAND usmm_memory_scenarios --gtest_brief=1 --gtest_filter=-Traces.*)
+usmm_add_sim_test(traces DRIVERS cuda-13.0 COMMAND usmm_memory_scenarios --gtest_filter=Traces.*)
+
 add_executable(usmm_process_scenarios process_test.cc)
 target_compile_options(usmm_process_scenarios PRIVATE -O0)
 target_link_libraries(usmm_process_scenarios PRIVATE usmm::usmm usmm_sim GTest::gtest_main)
