@@ -46,6 +46,48 @@ void ExpectExclusion() {
 
 TEST(BiasedLock, ExcludesWhileTheFavourComesAndGoes) { ExpectExclusion(); }
 
+// Two threads take turns. Returns the share of the entries that were biased, once that has settled.
+double BiasedShare(BiasedLock& lock, int entries_in_turn) {
+  constexpr int kTurnsToSettle = 10;
+  constexpr int kTurns = 40;
+  std::atomic<int> turn = 0;
+  int biased = 0;
+  const auto play = [&](int first) {
+    for (int mine = first; mine < kTurns; mine += 2) {
+      while (turn != mine) std::this_thread::yield();
+      for (int i = 0; i < entries_in_turn; ++i) {
+        if (const BiasedLock::BiasedGuard favoured(lock); favoured) {
+          biased += mine >= kTurnsToSettle;
+        } else {
+          const BiasedLock::Guard guard(lock);
+        }
+      }
+      ++turn;
+    }
+  };
+  std::thread other(play, 1);
+  play(0);
+  other.join();
+  return static_cast<double>(biased) / (entries_in_turn * (kTurns - kTurnsToSettle));
+}
+
+TEST(BiasedLock, ThreadsThatTakeLongTurnsAreEachFavoured) {
+  if (!system::HasProcessBarrier()) GTEST_SKIP() << "the kernel lacks membarrier";
+  for (const int entries : {700, 5000}) {
+    BiasedLock lock;
+    EXPECT_GT(BiasedShare(lock, entries), 0.95) << "turns of " << entries;
+  }
+}
+
+TEST(BiasedLock, ShortTurnsEndTheFavourAndLongOnesBringItBack) {
+  if (!system::HasProcessBarrier()) GTEST_SKIP() << "the kernel lacks membarrier";
+  for (const int entries : {700, 1200, 5000}) {
+    BiasedLock lock;
+    EXPECT_EQ(BiasedShare(lock, 300), 0);
+    EXPECT_GT(BiasedShare(lock, entries), 0.95) << "turns of " << entries;
+  }
+}
+
 // Makes a system call fail, for this thread and those that it starts.
 void Deny(unsigned call) {
   std::array<sock_filter, 4> filter = {{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
