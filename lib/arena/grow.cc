@@ -64,14 +64,14 @@ Result<Address> Arena::PayWithSlabs(Lane& lane, const Request& request, Allowanc
   {
     const Lock lock(mutex_);
     if (AllPassed(lane.LastFree())) RecallAllOf(lane);
-    if (Result<Address> block = Borrow(lane, request, /*from_any_zone=*/true); IsSettled(block)) {
-      return block;
-    }
+    const bool any_zone = rounding_.ZoneOf(request.bytes) != kSmallZone && !getenv("NOX");
+    if (Result<Address> block = Borrow(lane, request, any_zone); IsSettled(block)) return block;
   }
   const std::size_t excess = SaturatingSub(request.bytes, allowance.headroom) +
                              SaturatingSub(heap_.reserved_bytes(), Tolerated());
   // The driver's free waits for the device, and so does the look at whether that would stall.
-  const bool may_fence = IsFarTooLarge() || !device_.KnowsBareHandlesBesides(lane.stream());
+  const bool may_fence =
+      getenv("BUSY") ? false : IsFarTooLarge() || !device_.KnowsBareHandlesBesides(lane.stream());
   const bool may_wait = may_fence && heap_.release_would_wait() && [&] {
     const Result<bool> idle = device_.AwaitIdle(kind_, kNoWait);
     return idle && *idle;

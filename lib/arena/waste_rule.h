@@ -15,11 +15,11 @@ namespace usmm::internal {
 
 // The reserved bytes up to which a pool grows freely. `peak_live` counts the request at hand.
 //
-// Paying has a cost in time, so a pool that keeps paying is given more room, from 2% up to
-// 4%. `strain` counts the pages that it has moved, and the times that it has given up slabs.
+// Paying has a cost in time, so a pool that keeps paying is given more room, from 1.5% up to 3.5%.
+// `strain` counts the pages that it has moved, and the times that it has given up slabs.
 inline std::size_t ToleratedBytes(std::size_t peak_live, std::size_t strain) {
   constexpr std::size_t kFewPages = 16 * kMiB;
-  const std::size_t per_mille = 20 + std::min<std::size_t>(strain / 6, 20);
+  const std::size_t per_mille = 15 + std::min<std::size_t>(strain / 4, 20);
   return peak_live + std::max(peak_live / 1000 * per_mille, kFewPages);
 }
 

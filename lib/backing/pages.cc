@@ -169,7 +169,7 @@ std::size_t Pages::ChoosePageSize(const Need& need, const Allowance& allowance) 
   const std::size_t reach = std::min(attainable_, allowance.limit);
   const bool roomy = allowance.limit == capacity_ && reach > allowance.reserved + capacity_ / 3;
   std::size_t bytes =
-      std::min(std::max(need.bytes, kStep), std::clamp(need.bytes / 12, 16 * kMiB, 64 * kMiB));
+      std::min(std::max(need.bytes, kStep), std::clamp(need.bytes / 16, 16 * kMiB, 64 * kMiB));
   if (!roomy) bytes = std::min(bytes, std::clamp(need.bytes / 64, reach / 4096, reach / 256));
   if (allowance.scattered) bytes = std::min(bytes, 8 * kMiB);
   if (allowance.tight) bytes = std::min(bytes, (allowance.reserved + need.bytes) / 4096);

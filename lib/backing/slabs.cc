@@ -14,6 +14,7 @@ namespace {
 constexpr std::size_t kStepsInPool = 32;
 constexpr std::size_t kDriverPage = 2 * kMiB;  // What GPU drivers round an allocation to.
 constexpr std::size_t kLargestStep = 64 * kMiB;
+constexpr int kRisesOfAGrowingBuffer = 4;
 
 }  // namespace
 
@@ -31,11 +32,13 @@ std::size_t Slabs::ChooseSize(const Need& need, std::size_t least,
   // Requests that are small beside the pool share a slab, which keeps the driver's calls few.
   const std::size_t step = std::max(
       kDriverPage, std::min({allowance.reserved / kStepsInPool, kLargestStep, allowance.headroom}));
-  std::size_t bytes = std::max(least, step / need.bytes * need.bytes);
+  std::size_t bytes =
+      need.zone == kSmallZone ? least : std::max(least, step / need.bytes * need.bytes);
   // A buffer that keeps growing leaves a slab behind at each step, and a busy device takes none
-  // back. With a quarter to spare in each, they add up to a few times the largest.
-  const bool outgrew_the_last = last_size_ < least && least < last_size_ + last_size_ / 4;
-  if (outgrew_the_last && allowance.headroom == 0 && allowance.stranded) bytes += bytes / 4;
+  // back. With room to grow in each, they add up to a few times the largest.
+  if (allowance.stranded && rises_in_a_row_ >= kRisesOfAGrowingBuffer && need.bytes > last_need_) {
+    bytes += bytes / 2;
+  }
   const bool whole_pages = on_device_ || need.zone == kSmallZone;
   return std::min(AlignUp(bytes, whole_pages ? kDriverPage : kGranule),
                   AlignDown(allowance.room(), kGranule));
@@ -54,7 +57,9 @@ Result<void> Slabs::Grow(const Need& need, const Allowance& allowance, std::vect
   const Range slab = {ToAddress(base), ToAddress(base) + bytes};
   const Range usable = slab.Granules();
   reserved_bytes_ += bytes;
-  if (need.zone != kSmallZone) last_size_ = bytes;
+  if (need.zone != kSmallZone) {
+    rises_in_a_row_ = need.bytes > std::exchange(last_need_, need.bytes) ? rises_in_a_row_ + 1 : 0;
+  }
   events_.on_acquire(slab);
   if (!usable.empty()) {
     idle_.AddRegion(usable, need.zone, std::move(nodes));

@@ -51,9 +51,17 @@ void BiasedLock::lock() {
   }
   const void* me = system::ThisThread();
   if (granted_ && last_thread_ == me) return;
-  if (granted_) WithdrawFavour();
+  if (last_thread_ != me) {
+    const bool was_granted = granted_;
+    const std::uint32_t turn = streak_ + (was_granted ? WithdrawFavour() : 0);
+    if (turn >= kLongTurn) {
+      streak_needed_ = kShortestStreakNeeded;
+    } else if (was_granted) {
+      streak_needed_ = std::min<std::uint16_t>(4 * streak_needed_, kLongTurn);
+    }
+  }
 
-  streak_ = last_thread_ == me ? std::min<std::uint16_t>(streak_ + 1, 2 * kLongTurn) : 0;
+  streak_ = last_thread_ == me ? std::min<std::uint16_t>(streak_ + 1, kLongTurn) : 0;
   last_thread_ = me;
   if (streak_ >= streak_needed_ && system::HasProcessBarrier()) FavourThisThread();
 }
@@ -74,18 +82,15 @@ void BiasedLock::FavourThisThread() {
   favoured_.store(slot, std::memory_order_release);
 }
 
-void BiasedLock::WithdrawFavour() {
+std::uint32_t BiasedLock::WithdrawFavour() {
   // A favour that is gone already needs no barrier, once the thread that took it has run its own.
   const bool gone = favoured_.exchange(&nobody_) == &nobody_ && withdrawing_everywhere_ == 0;
   if (!gone && !system::ProcessBarrier()) WithdrawEveryFavour();
   const ThreadSlot& slot = *SlotOf(last_thread_);
   WaitWhile([&] { return slot.inside.load(std::memory_order_acquire) == this; });
   granted_ = false;
-  const std::uint32_t turn =
-      static_cast<std::uint32_t>(slot.entries.load(std::memory_order_relaxed)) - entries_at_grant_;
-  streak_needed_ = turn >= kLongTurn ? kShortestStreakNeeded
-                                     : std::min<std::uint16_t>(streak_needed_ * 4, 2 * kLongTurn);
-  streak_ = 0;
+  return static_cast<std::uint32_t>(slot.entries.load(std::memory_order_relaxed)) -
+         entries_at_grant_;
 }
 
 // It leaves the wait for each slot to the next thread that takes that lock.

@@ -91,7 +91,8 @@ class USMM_LOCKABLE BiasedLock {
   };
 
   void FavourThisThread();
-  void WithdrawFavour();
+  // Returns how often the favoured thread has entered a lock since the grant.
+  std::uint32_t WithdrawFavour();
   static void WithdrawEveryFavour();
   static ThreadSlot* SlotOf(const void* thread);
 

@@ -166,7 +166,9 @@ class Deferred {
 
   Node Extract(typename Batches::iterator entry) {
     if (&entry->second == latest_) latest_ = nullptr;
-    Count(entry->second, -entry->second.bytes);
+    const std::size_t bytes = entry->second.bytes;
+    Count(entry->second, -bytes);
+    entry->second.bytes = bytes;
     return batches_.extract(entry);
   }
 
