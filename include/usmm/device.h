@@ -94,7 +94,7 @@ class USMM_API Device {
   // The legacy default stream, handle 0. While a green context is current, it is that context's.
   const Stream& default_stream() const;
   // A handle that is only known to be valid during the call that it is passed to, as in a
-  // framework's allocator hook. Each free on it records a fence, which a Stream does not need.
+  // framework's allocator hook. Each call has to identify the stream, which a Stream spares.
   StreamRef Borrow(NativeStream stream) const;
 
   // Waits for all work on the device, then applies the release thresholds of its pools. Refused

@@ -8,17 +8,6 @@
 #include "lib/base/try.h"
 
 namespace usmm::internal {
-namespace {
-
-// A slab goes back only as a whole, so blocks below this do not cut up the slab of a larger one.
-constexpr std::size_t kHugeSlabAbove = 32 * kMiB;
-
-Rounding ZonedFor(const Heap& heap, Rounding rounding) {
-  if (!heap.maps_pages()) rounding.huge_above = kHugeSlabAbove;
-  return rounding;
-}
-
-}  // namespace
 
 // The CPU may write to host and shared blocks as soon as it has them, out of any stream's order.
 Arena::Arena(DeviceStreams& device, const Options& options)
@@ -33,7 +22,7 @@ Arena::Arena(DeviceStreams& device, const Options& options)
                    annotations_.Releasing(memory);
                    Disown(memory.Granules());
                  }}),
-      rounding_(ZonedFor(heap_, options.rounding)),
+      rounding_(options.rounding),
       lanes_({.arena = this,
               .rounding = rounding_,
               .ordered = options.heap.kind == Kind::kDevice,
@@ -157,7 +146,7 @@ Result<void> Arena::Reserve(std::size_t bytes, WaitBudget& /*budget*/) {
       IfHeapAllows([&] { heap_.idle().Insert(range, std::exchange(node, {})); });
     }
   };
-  const Need need = {bytes, rounding_.unit, std::max(kLargeZone, rounding_.ZoneOf(bytes))};
+  const Need need = {bytes, rounding_.unit, kLargeZone};
   USMM_TRY(heap_.Grow(need, {.limit = limit_, .headroom = kUnlimited}, {}, gained));
   initial_bytes_ = heap_.reserved_bytes();
   return {};

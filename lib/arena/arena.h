@@ -129,7 +129,7 @@ class Arena final : public Allocator {
   Result<Address> Replenish(const Request& request) USMM_REQUIRES(heap_.supply_mutex);
   std::size_t Headroom(const Request& request) USMM_REQUIRES(heap_.supply_mutex);
   std::size_t Tolerated() const USMM_REQUIRES(heap_.supply_mutex);
-  Result<Address> PayWithSlabs(Lane& lane, const Request& request, Allowance& allowance)
+  void PayWithSlabs(Lane& lane, const Request& request, Allowance& allowance)
       USMM_REQUIRES(heap_.supply_mutex);
   Result<Address> GrowAndPlace(Lane& lane, const Request& request, Zone zone, Allowance allowance)
       USMM_REQUIRES(heap_.supply_mutex);

@@ -1,6 +1,7 @@
 // The last steps of a miss: the waste rule, growth, and what is tried when growth fails.
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -36,9 +37,8 @@ Result<Address> Arena::Replenish(const Request& request) {
     lane = &lanes_.Open(request.stream_state());
     if (const Address block = must_pay ? PlaceAsGuest(*lane, request) : 0) return block;
   }
-  Result<Address> block = Address{0};
-  if (must_pay && !heap_.maps_pages()) block = PayWithSlabs(*lane, request, allowance);
-  if (!IsSettled(block)) block = GrowAndPlace(*lane, request, need.zone, allowance);
+  if (must_pay && !heap_.maps_pages()) PayWithSlabs(*lane, request, allowance);
+  Result<Address> block = GrowAndPlace(*lane, request, need.zone, allowance);
   return IsSettled(block) ? block : PlaceWhenFull(*lane, request, block.error());
 }
 
@@ -58,32 +58,50 @@ std::size_t Arena::Headroom(const Request& request) {
   return std::min(headroom_at(peak), SaturatingSub(limit_, reserved));
 }
 
-// Slabs cannot move. So a request may cut a slab of another zone, or else idle slabs go back.
-Result<Address> Arena::PayWithSlabs(Lane& lane, const Request& request, Allowance& allowance) {
-  if (!IsInGraph(lane)) LetFencesFinish(lane.LastFree());
-  {
-    const Lock lock(mutex_);
-    if (AllPassed(lane.LastFree())) RecallAllOf(lane);
-    const bool any_zone = rounding_.ZoneOf(request.bytes) != kSmallZone && !getenv("NOX");
-    if (Result<Address> block = Borrow(lane, request, any_zone); IsSettled(block)) return block;
+// Slabs cannot move, so those that hold no block go back. The lane gives up only what completes
+// such a slab: without its other holes, it would put its next blocks into its largest ones.
+void Arena::PayWithSlabs(Lane& lane, const Request& request, Allowance& allowance) {
+  std::vector<std::tuple<std::size_t, Address, Address, Zone>> own_slabs;
+  for (const Zone zone : kAllZones) {
+    if (IsInGraph(lane)) break;
+    for (const Range& free : lane.FreeRanges(zone, kSmallestGrowth / 2)) {
+      const Range own = free.Granules();
+      if (own.empty()) continue;
+      const std::size_t slab_bytes = heap_.idle().RegionCompletedBy(own).size();
+      if (slab_bytes > 0) own_slabs.emplace_back(slab_bytes, own.begin, own.end, zone);
+    }
   }
-  const std::size_t excess = SaturatingSub(request.bytes, allowance.headroom) +
-                             SaturatingSub(heap_.reserved_bytes(), Tolerated());
-  // The driver's free waits for the device, and so does the look at whether that would stall.
-  const bool may_fence =
-      getenv("BUSY") ? false : IsFarTooLarge() || !device_.KnowsBareHandlesBesides(lane.stream());
-  const bool may_wait = may_fence && heap_.release_would_wait() && [&] {
+  if (!own_slabs.empty()) LetFencesFinish(lane.LastFree());
+  const bool any_spare = !own_slabs.empty() || heap_.release_would_wait();
+
+  // The driver's free waits for the device, and even the look at whether that would stall fences
+  // it.
+  const bool may_fence = IsFarTooLarge() || !device_.KnowsBareHandlesBesides(lane.stream());
+  bool may_release = !backend_.free_waits();
+  if (!may_release && may_fence && any_spare) {
     const Result<bool> idle = device_.AwaitIdle(kind_, kNoWait);
-    return idle && *idle;
-  }();
+    may_release = idle && *idle;
+  }
+
+  allowance.excess = SaturatingSub(heap_.reserved_bytes(), Tolerated());
+  const std::size_t growth = std::max(NeedOf(request).bytes, kSmallestGrowth);
+  const std::size_t owed = allowance.excess + growth - allowance.headroom;
+  std::ranges::sort(own_slabs);
+  for (std::size_t given = 0; const auto& [slab_bytes, begin, end, zone] : own_slabs) {
+    if (!may_release || given >= owed) break;
+    RangeSet::Node node = RangeSet::Node::New();
+    if (!lane.Surrender({begin, end}, zone, /*only_idle=*/true)) continue;
+    heap_.idle().Insert({begin, end}, std::move(node));
+    given += slab_bytes;
+  }
   // Slabs that will not go stay where they are, and a trim reports why.
-  const Result<std::size_t> released = heap_.Release(excess, may_wait);
+  const Result<std::size_t> released = heap_.Release(owed, may_release);
   if (released && *released > 0) ++strain_;
   allowance.headroom = Headroom(request);
-  if (allowance.headroom >= request.bytes) return Address{0};
+  if (allowance.headroom >= growth) return;
 
-  allowance.stranded = heap_.release_would_wait() || lane.free_bytes() > request.bytes / 2 ||
-                       lane.pending_bytes() + recalled_.bytes() > request.bytes / 2;
+  allowance.stranded =
+      (any_spare && !may_release) || lane.pending_bytes() + recalled_.bytes() > request.bytes / 2;
   // The slabs are tried again at the next synchronisation. That is not repeated for a peak that has
   // been seen before, or a loop would give its slabs back and get them again on every turn.
   const std::size_t peak = std::max(lanes_.peak_live_bytes(), request.bytes);
@@ -91,7 +109,6 @@ Result<Address> Arena::PayWithSlabs(Lane& lane, const Request& request, Allowanc
     peak_at_last_trim_ = peak;
     trim_wanted_ = Tolerated() + request.bytes / 4;
   }
-  return Address{0};
 }
 
 std::size_t Arena::Tolerated() const { return ToleratedBytes(lanes_.peak_live_bytes(), strain_); }
@@ -168,8 +185,7 @@ Result<Address> Arena::PlaceWhenFull(Lane& lane, const Request& request, const E
   Result<Address> block = GrowAndPlace(lane, request, zone, tight);
   if (IsSettled(block)) return block;
   if (heap_.maps_pages()) {
-    Result<Address> other =
-        GrowAndPlace(lane, request, zone == kSmallZone ? kLargeZone : kSmallZone, tight);
+    Result<Address> other = GrowAndPlace(lane, request, Other(zone), tight);
     if (IsSettled(other)) return other;
   }
   // Under a limit the shortfall is known, give or take a page. With a full device it is not.

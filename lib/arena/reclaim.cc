@@ -64,7 +64,7 @@ Result<Address> Arena::Reclaim(const Request& request, bool from_any_zone) {
 
 void Arena::TakeSurplus(Lane& donor) {
   if (donor.free_bytes() < kGranule) return;
-  for (const Zone zone : {kLargeZone, kHugeZone}) Recall(donor, zone, kGranule);
+  Recall(donor, kLargeZone, kGranule);
   const bool closed = donor.stream() != nullptr && donor.stream()->closed;
   const std::size_t working =
       closed ? 0 : WorkingBytes(donor.live_blocks(), donor.held_bytes(kSmallZone));

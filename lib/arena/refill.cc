@@ -73,8 +73,9 @@ Result<Address> Arena::Borrow(Lane& lane, const Request& request, bool from_any_
     if (own_zone == kSmallZone) lane.OfferAsHost();
     return {};
   };
-  for (std::size_t tried = 0; tried < (from_any_zone ? kAllZones.size() : 1); ++tried) {
-    need.zone = kAllZones[(own_zone + tried) % kAllZones.size()];
+  for (const Zone zone : {own_zone, Other(own_zone)}) {
+    if (zone != own_zone && !from_any_zone) break;
+    need.zone = zone;
     // Another thread on the same stream may use up the tail that a loan was meant to extend.
     for (bool lent = true; block == 0 && lent;) {
       USMM_ASSIGN(lent, heap_.idle().Lend(need, lane.Tail(own_zone), wanted, take));

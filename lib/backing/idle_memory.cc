@@ -55,6 +55,13 @@ bool IdleMemory::Contains(Range range) const {
   return ranges_[FindZone(range)].Around(range.begin).end >= range.end;
 }
 
+Range IdleMemory::RegionCompletedBy(Range range) const {
+  const Lock lock(mutex_);
+  const RangeSet& ranges = ranges_[FindZone(range)];
+  const Extent around = ranges.ExtentOf(ranges.Widen(range));
+  return around.wall_before && around.wall_after ? around.range : Range();
+}
+
 Result<bool> IdleMemory::Lend(const Need& need, Range tail, std::size_t wanted, Borrower borrower) {
   const Lock lock(mutex_);
   RangeSet& ranges = ranges_[need.zone];

@@ -11,9 +11,9 @@
 namespace usmm::internal {
 namespace {
 
-constexpr std::size_t kStepsInPool = 32;
+constexpr std::size_t kStepsInPool = 16;
 constexpr std::size_t kDriverPage = 2 * kMiB;  // What GPU drivers round an allocation to.
-constexpr std::size_t kLargestStep = 64 * kMiB;
+constexpr std::size_t kLargestStep = kGiB;
 constexpr int kRisesOfAGrowingBuffer = 4;
 
 }  // namespace
@@ -29,11 +29,11 @@ Slabs::Slabs(Backend& backend, Kind kind, bool shareable, IdleMemory& idle,
 std::size_t Slabs::ChooseSize(const Need& need, std::size_t least,
                               const Allowance& allowance) const {
   if (allowance.tight) return least;
-  // Requests that are small beside the pool share a slab, which keeps the driver's calls few.
-  const std::size_t step = std::max(
-      kDriverPage, std::min({allowance.reserved / kStepsInPool, kLargestStep, allowance.headroom}));
-  std::size_t bytes =
-      need.zone == kSmallZone ? least : std::max(least, step / need.bytes * need.bytes);
+  // Requests that are small beside the pool share a slab, which keeps the driver's calls few. In a
+  // pool whose slabs have proved too small to be reused, that also lessens the waste.
+  const std::size_t pool = need.zone == kSmallZone ? small_zone_bytes_ : allowance.reserved;
+  std::size_t bytes = std::max(
+      least, std::min({pool / kStepsInPool, kLargestStep, allowance.headroom + allowance.excess}));
   // A buffer that keeps growing leaves a slab behind at each step, and a busy device takes none
   // back. With room to grow in each, they add up to a few times the largest.
   if (allowance.stranded && rises_in_a_row_ >= kRisesOfAGrowingBuffer && need.bytes > last_need_) {
@@ -57,7 +57,9 @@ Result<void> Slabs::Grow(const Need& need, const Allowance& allowance, std::vect
   const Range slab = {ToAddress(base), ToAddress(base) + bytes};
   const Range usable = slab.Granules();
   reserved_bytes_ += bytes;
-  if (need.zone != kSmallZone) {
+  if (need.zone == kSmallZone) {
+    small_zone_bytes_ += usable.empty() ? 0 : bytes;
+  } else {
     rises_in_a_row_ = need.bytes > std::exchange(last_need_, need.bytes) ? rises_in_a_row_ + 1 : 0;
   }
   events_.on_acquire(slab);
@@ -106,6 +108,7 @@ Result<bool> Slabs::ReleaseSlab(Range slab) {
   if (!gone) return false;
   std::move(keep).Cancel();
   reserved_bytes_ -= slab.size();
+  if (!usable.empty() && idle_.ZoneOf(usable) == kSmallZone) small_zone_bytes_ -= slab.size();
   const Lock lock(mutex_);
   slabs_.erase(slab.begin);
   if (!usable.empty()) idle_.RemoveRegion(usable);

@@ -45,6 +45,7 @@ class Slabs {
   const MemoryEvents& events_;
   const bool on_device_;
   std::size_t reserved_bytes_ = 0;
+  std::size_t small_zone_bytes_ = 0;
   std::size_t last_need_ = 0;  // Of the latest slab for large blocks.
   int rises_in_a_row_ = 0;     // Of that need.
   // Real drivers align large allocations to a granule, but do not promise to. Slabs are padded once

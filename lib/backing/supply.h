@@ -29,6 +29,7 @@ struct Allowance {
   bool tight = false;        // Memory has run out: take only the need, in small pages.
   bool scattered = false;    // Many streams share the pool, and leave its memory in many pieces.
   bool stranded = false;     // Slabs that hold no block could not go back to pay for it.
+  std::size_t excess = 0;    // How far the pool was beyond the rule, before any slabs went back.
 
   std::size_t room() const { return SaturatingSub(limit, reserved); }
 };

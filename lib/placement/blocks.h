@@ -44,7 +44,7 @@ class Blocks {
   Entry* FindLive(Address address);
   // The size that was requested.
   std::size_t SizeOf(const Entry& entry) const;
-  static Zone ZoneOf(const Entry& entry) { return static_cast<Zone>(entry.node & kZoneBits); }
+  static Zone ZoneOf(const Entry& entry) { return static_cast<Zone>(entry.node & kZoneBit); }
   // Makes the block's addresses free for Allocate.
   void Release(Entry& entry) {
     (entry.key & kOver4GiB) != 0 ? Merge(entry) : ReleaseUnder4GiB(entry);
@@ -77,9 +77,9 @@ class Blocks {
   bool IsConsistent();
 
  private:
-  // A Placement::Id is a multiple of its node's size, which leaves these bits of Entry::node free.
-  static constexpr std::uint32_t kZoneBits = 3;
-  static Placement::Id NodeOf(const Entry& entry) { return entry.node & ~kZoneBits; }
+  // A Placement::Id is a multiple of its node's size, which leaves this bit of Entry::node free.
+  static constexpr std::uint32_t kZoneBit = 1;
+  static Placement::Id NodeOf(const Entry& entry) { return entry.node & ~kZoneBit; }
 
   Address Index(Placement::Id node, Zone zone, std::size_t bytes);
   void Merge(Entry& entry);

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstddef>
-#include <cstdint>
 
 #include "lib/base/range.h"
 #include "lib/placement/bins.h"
@@ -19,7 +18,6 @@ struct Rounding {
   // Rounds up to eight sizes for each power of two, in steps of at most kLargestStep.
   bool size_classes = false;
   std::size_t large_above = kLargestSmallBlock;
-  std::size_t huge_above = SIZE_MAX;
 
   static constexpr std::size_t kLargestStep = 128 * kKiB;
 
@@ -29,9 +27,7 @@ struct Rounding {
     return AlignUp(bytes, std::min(std::bit_floor(bytes / 8 | unit), kLargestStep));
   }
 
-  Zone ZoneOf(std::size_t bytes) const {
-    return static_cast<Zone>(unsigned{bytes > large_above} + unsigned{bytes > huge_above});
-  }
+  Zone ZoneOf(std::size_t bytes) const { return bytes > large_above ? kLargeZone : kSmallZone; }
 };
 
 }  // namespace usmm::internal

@@ -1,4 +1,4 @@
-// Blocks of very different sizes are kept apart, each zone in addresses of its own. A small block
+// Small and large blocks are kept apart, each zone in addresses of its own. A small block
 // that outlives its neighbours then holds a small page or slab, and not a large one.
 #ifndef USMM_LIB_PLACEMENT_ZONE_H_
 #define USMM_LIB_PLACEMENT_ZONE_H_
@@ -10,10 +10,11 @@
 
 namespace usmm::internal {
 
-// Only pools on slabs use the third. Pages can leave the middle of a range, and slabs cannot.
-enum Zone : unsigned { kSmallZone, kLargeZone, kHugeZone };
+enum Zone : unsigned { kSmallZone, kLargeZone };
 
-inline constexpr std::array<Zone, 3> kAllZones = {kSmallZone, kLargeZone, kHugeZone};
+inline constexpr std::array<Zone, 2> kAllZones = {kSmallZone, kLargeZone};
+
+constexpr Zone Other(Zone zone) { return zone == kSmallZone ? kLargeZone : kSmallZone; }
 
 template <typename T>
 using PerZone = std::array<T, kAllZones.size()>;

@@ -313,7 +313,11 @@ TEST_P(ArenaWaits, AnyCallThatKeepsFailingEndsTheWait) {
   for (const sim::Call call : {sim::Call::kQueryEvent, sim::Call::kRecordEvent, sim::Call::kAny}) {
     const Pool pool = NewPool(CappedWithLimit(std::chrono::hours(1)));
     const Stream stream = NewStream();
+    // A large block that its own stream cannot reuse is given its fence at the free.
+    if (call == sim::Call::kRecordEvent && !variant().on_device()) continue;
+    sim::Gate stall = sim::Stall(stream.native());
     FreeAsync(*pool.AllocateAsync(40 * kMiB, stream), stream).value();
+    stall.Open();
     sim::Fail(call, {.status = sim::Status::kIllegalAddress, .times = UINT64_MAX});
     const Result<void*> next = pool.Allocate(40 * kMiB);
     sim::StopFailing();

@@ -83,8 +83,8 @@ TEST_F(IdleMemoryTest, MemoryStaysIdleIfTheBorrowerFailsOrThrows) {
 
 TEST_F(IdleMemoryTest, ARemovedRegionsAddressesCanJoinAnotherZone) {
   idle.RemoveRegion(Granules(200, 300));
-  idle.AddRegion(Granules(200, 250), kHugeZone, {});
-  EXPECT_EQ(idle.ZoneOf(Granules(200, 201)), kHugeZone);
+  idle.AddRegion(Granules(200, 250), kSmallZone, {});
+  EXPECT_EQ(idle.ZoneOf(Granules(200, 201)), kSmallZone);
   EXPECT_EQ(idle.ZoneOf(Granules(199, 200)), kLargeZone);
   EXPECT_TRUE(idle.ExtentOf(Granules(199, 200)).wall_after);
 }
