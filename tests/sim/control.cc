@@ -100,6 +100,37 @@ std::string ToString(const Ledger& ledger) {
   return text.str();
 }
 
+std::vector<Piece> Pieces() {
+  return Run([] {
+    std::vector<Piece> pieces;
+    std::set<std::uint64_t> in_use;
+    for (const auto& [begin, span] : TheState().spans) {
+      const bool mapped = span.origin == model::Span::Origin::kMapped;
+      if (!span.physical || (!mapped && span.origin != model::Span::Origin::kPlain)) continue;
+      if (!span.users.observed()) in_use.insert(span.physical->serial);
+      if (mapped && begin != span.physical->latest_address) continue;
+      pieces.push_back({span.physical->serial, begin, span.end});
+    }
+    for (Piece& piece : pieces) piece.in_use = in_use.contains(piece.serial);
+    return pieces;
+  });
+}
+
+Glance TakeGlance() {
+  return Run([] {
+    const model::State& state = TheState();
+    Glance glance = {state.last_serial, 0, state.tally.injected_failures, !state.captures.empty()};
+    for (std::size_t i = 0; i < state.config.devices.size(); ++i) {
+      for (const std::size_t bytes : state.devices[i].held) glance.held_bytes += bytes;
+    }
+    const auto is_done = [](const auto& stream) { return stream->lane.clock.done(); };
+    state.contexts.ForEach([&](model::Context& context) {
+      glance.busy = glance.busy || !std::ranges::all_of(model::BusyStreams(context), is_done);
+    });
+    return glance;
+  });
+}
+
 Tally Totals() {
   return Run([] { return TheState().tally; });
 }
@@ -222,6 +253,16 @@ void RunQueuedWork(Handle stream) {
   Run([&] {
     const model::Point end = model::FindStream(stream)->lane.end();
     end.line->RunTo(end.step);
+  });
+}
+
+void RunAllQueuedWork() {
+  Run([] {
+    TheState().contexts.ForEach([](model::Context& context) {
+      for (const auto& stream : std::vector(context.busy)) {
+        stream->lane.line->RunTo(stream->lane.line->submitted);
+      }
+    });
   });
 }
 

@@ -181,6 +181,25 @@ struct Ledger {
 Ledger Held(std::optional<int> device = {});
 std::string ToString(const Ledger& ledger);
 
+// A page, or a plain allocation of any kind of memory.
+struct Piece {
+  std::uint64_t serial = 0;  // They are numbered from 1 as they are created.
+  std::uintptr_t begin = 0;  // A page's latest address.
+  std::uintptr_t end = 0;
+  bool in_use = false;  // For a page: the host has not seen the end of all work on it.
+};
+// Those that have an address, by address.
+std::vector<Piece> Pieces();
+
+// Cheap enough to take around every call.
+struct Glance {
+  std::uint64_t last_serial = 0;
+  std::size_t held_bytes = 0;
+  std::uint64_t injected_failures = 0;
+  bool busy = false;  // Some work has yet to run, or some stream is capturing.
+};
+Glance TakeGlance();
+
 // Running totals.
 struct Tally {
   std::uint64_t dead_handle_calls = 0;
@@ -264,6 +283,8 @@ void SynchronizeContext();
 bool IsIdle(Handle stream);
 // Runs the stream's work, and likewise tells the checker nothing.
 void RunQueuedWork(Handle stream);
+// The same for every stream, destroyed ones too.
+void RunAllQueuedWork();
 // The fences of a scheduler other than the driver's, which no capture or fault restricts.
 Handle CreateFence(Handle stream);
 bool HasFinished(Handle fence);

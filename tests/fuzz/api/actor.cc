@@ -36,6 +36,12 @@ const std::vector<Actor::Operation>& Actor::Operations() {
       {"end capture", 20, &Actor::EndCapture},
       {"launch graph", 15, &Actor::LaunchGraph},
       {"destroy graph", 5, &Actor::DestroyGraph},
+      {"join graph pool", 12, &Actor::JoinGraphPool},
+      {"inherit block", 30, &Actor::InheritBlock},
+      {"drop graph pool", 2, &Actor::DropGraphPool},
+      {"run on a bare handle", 2, &Actor::RunOnBareHandle},
+      {"use short-lived streams", 11, &Actor::UseShortLivedStreams},
+      {"allocate when idle", 8, &Actor::AllocateWhenIdle},
   };
   return operations;
 }
@@ -49,6 +55,7 @@ Actor::Actor(World& world, std::uint64_t seed, bool verbose)
 Actor::~Actor() {
   EndStall();
   EndCapture();
+  if (random_.OneIn(2)) graph_pools_ = {};
   while (!graphs_.empty()) DestroyGraph();
   if (const std::optional<Block> left = world_.Exchange({})) blocks_.push_back(*left);
   while (!blocks_.empty()) FreeAsync();
@@ -62,13 +69,14 @@ void Actor::Run(std::uint64_t operations) {
     const bool left_out = operation.weight <= 10 && random_.OneIn(3);
     deck.insert(deck.end(), left_out ? 0 : operation.weight, &operation);
   }
-  for (std::uint64_t i = 0; i < operations; ++i) {
+  for (std::uint64_t i = 0; operations_done_ < operations; ++i, ++operations_done_) {
     const Operation& operation = *deck[random_.Below(deck.size())];
     if (verbose_) std::printf("%ju %s\n", std::uintmax_t{i}, operation.name);
     (this->*operation.run)();
     if (verbose_ || i % 256 == 0) World::CheckFaults();
     if (stall_ && operations_until_release_-- == 0) EndStall();
   }
+  World::CheckFaults();
   if (world_.plan().kernel_fault) FaultKernel();
 }
 
@@ -86,7 +94,8 @@ void Actor::Log(const char* what, const Block& block, int queue) const {
 }
 
 std::size_t Actor::AnySize(const Pool& pool) {
-  const std::size_t bound = std::size_t{1} << (world_.plan().largest_size_log2 - random_.Below(12));
+  const std::size_t spread = world_.plan().style == Style::kPageMoves ? 5 : 12;
+  const std::size_t bound = std::size_t{1} << (world_.plan().largest_size_log2 - random_.Below(spread));
   const std::size_t size = random_.OneIn(4) ? bound : 1 + random_.Below(bound);
   // The simulation's ledger leaves out plain allocations of one byte.
   return size == 1 && pool.strategy() == Strategy::kDriver ? 2 : size;
@@ -101,8 +110,23 @@ std::optional<std::size_t> Actor::AnyBlock() {
   return random_.OneIn(3) ? blocks_.size() - 1 : random_.Below(blocks_.size());
 }
 
-void Actor::Admit(const Result<void*>& result, Block block, std::size_t alignment) {
+template <typename Body>
+Result<void*> Actor::Ask(std::size_t alignment, const Body& body) {
+  request_.alignment = alignment;
+  if (world_.plan().threads > 1) return heap_.Call(body);
+  const std::uint64_t heap_failures = heap::Failures();
+  request_.before = sim::TakeGlance();
+  Result<void*> result = heap_.Call(body);
+  request_.after = sim::TakeGlance();
+  request_.judged = result.ok() && heap::Failures() == heap_failures &&
+                    request_.after.injected_failures == request_.before.injected_failures;
+  return result;
+}
+
+void Actor::Admit(const Result<void*>& result, Block block, std::uint64_t lane) {
+  const std::size_t alignment = request_.alignment;
   if (!result) {
+    world_.CheckWaste(*block.account, request_);
     Log("refused", block, block.home);
     return world_.CheckRefusal(*block.account, result.error(), alignment);
   }
@@ -110,20 +134,31 @@ void Actor::Admit(const Result<void*>& result, Block block, std::size_t alignmen
   Log("got", block, block.home);
   Check(reinterpret_cast<std::uintptr_t>(block.base) % std::max<std::size_t>(alignment, 256) == 0,
         "a block is misaligned");
+  block.lane = lane;
+  if (block.in_graph) {
+    block.capture = capture_;
+    block.graph_pool = joined_;
+  }
   world_.Enter(block);
+  NoteUse(block, queues_[block.home]);
+  world_.CheckWaste(*block.account, request_);
   if (block.account->kind != Kind::kDevice) sim::HostWrite(block.base, block.size);
   sim::Write(queues_[block.home].native, block.base, block.size);
   blocks_.push_back(std::move(block));
 }
 
 void Actor::AllocateOn(int index, const std::shared_ptr<Account>& account) {
-  const Queue& queue = queues_[index];
   const std::size_t size = AnySize(*account->pool);
-  const std::size_t alignment = AnyAlignment();
+  AllocateOn(index, account, size, AnyAlignment());
+}
+
+void Actor::AllocateOn(int index, const std::shared_ptr<Account>& account, std::size_t size,
+                       std::size_t alignment) {
+  const Queue& queue = queues_[index];
   const Pool& pool = *account->pool;
   // Zeros are really written, and a scheduler of the caller's own takes no such work.
   const bool zeroed = size <= 4096 && queue.sort != Sort::kCallbacks && random_.OneIn(200);
-  const Result<void*> result = heap_.Call([&] {
+  const Result<void*> result = Ask(alignment, [&] {
     return zeroed ? pool.AllocateZeroedAsync(size, Ref(queue), alignment)
                   : pool.AllocateAsync(size, Ref(queue), alignment);
   });
@@ -132,7 +167,7 @@ void Actor::AllocateOn(int index, const std::shared_ptr<Account>& account) {
     return;
   }
   Admit(result, {nullptr, size, account, index, queue.stream.has_value(), queue.capturing},
-        alignment);
+        queue.serial);
 }
 
 void Actor::AllocateAsync() {
@@ -149,10 +184,10 @@ void Actor::Allocate() {
   }
   const std::size_t size = AnySize(*account->pool);
   const std::size_t alignment = AnyAlignment();
-  const Result<void*> result = heap_.Call([&] { return account->pool->Allocate(size, alignment); });
+  const Result<void*> result = Ask(alignment, [&] { return account->pool->Allocate(size, alignment); });
   // It is usable anywhere at once, so every earlier use has to be known to have finished.
   if (result) sim::HostWrite(*result, size);
-  Admit(result, {nullptr, size, account, queue}, alignment);
+  Admit(result, {nullptr, size, account, queue}, /*lane=*/0);
 }
 
 template <typename FreeBlock>
@@ -193,8 +228,13 @@ void Actor::FreeAsync() {
     sim::Read(queue.native, block.base, block.size);
     capture_reads_older_blocks_ = true;
   }
-  Log("free", block, on);
-  Release(*index, [&](void* base) { return usmm::FreeAsync(base, Ref(queue)); });
+  FreeOn(*index, on);
+}
+
+void Actor::FreeOn(std::size_t index, int queue) {
+  Log("free", blocks_[index], queue);
+  NoteUse(blocks_[index], queues_[queue]);
+  Release(index, [&](void* base) { return usmm::FreeAsync(base, Ref(queues_[queue])); });
 }
 
 void Actor::Free() {
@@ -235,6 +275,7 @@ void Actor::UseElsewhere() {
     return;
   }
   Log("read", block, on);
+  NoteUse(block, queue);
   sim::Wait(queue.native, queues_[block.home].native);
   sim::Read(queue.native, block.base, block.size);
   const char* inside = block.base + random_.Below(block.size);
@@ -316,16 +357,20 @@ void Actor::HandOver() {
 void Actor::Spill() {
   const std::shared_ptr<Account>& account = world_.AnyAccount(random_);
   if (world_.plan().threads > 1 || !Reaches(queues_[0], *account)) return;
-  account->pool->SetOutOfMemoryHandler([this](const Error&) {
+  bool spilled = false;
+  account->pool->SetOutOfMemoryHandler([&](const Error&) {
     const heap::WorkingHeap heap;
     FreeAsync();
+    spilled = true;
     return !random_.OneIn(8);
   });
   const std::size_t size = std::size_t{1} << world_.plan().largest_size_log2;
-  const Result<void*> result = heap_.Call([&] { return account->pool->Allocate(size); });
+  const Result<void*> result = Ask(0, [&] { return account->pool->Allocate(size); });
   account->pool->SetOutOfMemoryHandler(nullptr);
+  request_.before.busy |= spilled;
   // The handler's last free may have made room that it did not ask to use.
-  if (result) Admit(result, {nullptr, size, account, 0}, 0);
+  if (!result) return world_.CheckWaste(*account, request_);
+  Admit(result, {nullptr, size, account, 0}, /*lane=*/0);
 }
 
 void Actor::Trim() {
@@ -341,7 +386,7 @@ void Actor::Retune() {
   const Pool& pool = *account.pool;
   const std::size_t threshold = random_.OneOf({std::size_t{0}, 32 * kMiB, kUnlimited});
   world_.Succeeded(heap_.Call([&] { return pool.SetReleaseThreshold(threshold); }));
-  world_.Succeeded(pool.ResetPeaks());
+  if (world_.Succeeded(pool.ResetPeaks()) && world_.plan().threads == 1) account.waste.ResetPeak();
   // It may be refused, and then changes nothing. Audit holds the pool to whichever cap it has.
   if (world_.plan().threads > 1) return;
   account.recapped = true;

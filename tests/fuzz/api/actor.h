@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -39,12 +40,20 @@ class Actor {
     NativeStream native = nullptr;
     std::optional<Stream> stream;  // Empty for a bare handle.
     bool capturing = false;
+    std::uint64_t serial = 0;
   };
 
   struct Graph {
     sim::Handle executable = nullptr;
     int device = 0;
+    std::shared_ptr<Family> capture;
+    std::shared_ptr<Family> pool;  // Null unless it has joined a graph pool.
     bool after_fixed_queue = false;
+  };
+
+  struct SharedGraphs {
+    std::optional<GraphPool> pool;
+    std::shared_ptr<Family> family;
   };
 
   // Queue 0 and queue 1 are plain streams of devices 0 and 1, never replaced or captured.
@@ -86,6 +95,13 @@ class Actor {
   void EndCapture();
   void LaunchGraph();
   void DestroyGraph();
+  void JoinGraphPool();
+  void InheritBlock();
+  void DropGraphPool();
+  // Bursts.
+  void RunOnBareHandle();
+  void UseShortLivedStreams();
+  void AllocateWhenIdle();
   // Trouble.
   void InjectFailure();
   void InjectHeapFailure();
@@ -96,8 +112,16 @@ class Actor {
   void CallDeadContext(int device);
 
   void AllocateOn(int queue, const std::shared_ptr<Account>& account);
-  // Takes the result of an allocation into the ledger, and writes the block on `queue`.
-  void Admit(const Result<void*>& result, Block block, std::size_t alignment);
+  void AllocateOn(int queue, const std::shared_ptr<Account>& account, std::size_t size,
+                  std::size_t alignment);
+  void FreeOn(std::size_t index, int queue);
+  // Makes a request, and notes what the driver had before and after.
+  template <typename Body>
+  Result<void*> Ask(std::size_t alignment, const Body& body);
+  // Takes the result of the last request into the ledger, and writes the block on its home.
+  void Admit(const Result<void*>& result, Block block, std::uint64_t lane);
+  // Tells the waste check of a stream that has to do with the block.
+  void NoteUse(const Block& block, const Queue& queue) const;
   // Calls `free` on blocks_[index], which is live again if that fails.
   template <typename FreeBlock>
   void Release(std::size_t index, FreeBlock free);
@@ -124,7 +148,13 @@ class Actor {
   std::vector<Block> blocks_;
   int capture_origin_ = -1;
   bool capture_reads_older_blocks_ = false;
+  std::shared_ptr<Family> capture_;  // The one in progress,
+  std::shared_ptr<Family> joined_;   // and its graph pool.
   std::vector<Graph> graphs_;
+  std::array<SharedGraphs, 2> graph_pools_;
+  WasteCheck::Request request_;
+  std::uint64_t queues_made_ = 0;
+  std::uint64_t operations_done_ = 0;
   Heap heap_;
   // Work that only this actor can release, and so must not wait for.
   std::optional<sim::Gate> stall_;

@@ -22,6 +22,7 @@ StreamCallbacks CallbacksFor(NativeStream native) {
 
 Actor::Queue Actor::NewQueue(int index) {
   Queue queue;
+  queue.serial = ++queues_made_;
   queue.sort = random_.OneOf({Sort::kCreated, Sort::kCreated, Sort::kCreated, Sort::kAdopted,
                               Sort::kCallbacks, Sort::kDefault, Sort::kBare, Sort::kBare,
                               Sort::kBareLegacy, Sort::kBarePerThread});
@@ -71,6 +72,10 @@ bool Actor::Usable(const Queue& queue) const {
 }
 
 int Actor::AnyQueue() {
+  // A page moves under unfinished work only for the stream that has freed it.
+  if (world_.plan().style == Style::kPageMoves && !random_.OneIn(16)) {
+    return capture_origin_ >= 0 ? capture_origin_ : 0;
+  }
   const auto index = static_cast<int>(random_.Below(queues_.size()));
   if (capture_origin_ >= 0 && random_.OneIn(3)) return capture_origin_;
   return Usable(queues_[index]) ? index : 0;
@@ -123,77 +128,6 @@ void Actor::JoinStreams() {
   if (waiter.capturing == other.capturing && plain(waiter) && plain(other)) {
     world_.Succeeded(heap_.Call([&] { return waiter.stream->WaitFor(*other.stream); }));
   }
-}
-
-bool Actor::CanCapture(int index) const {
-  const Queue& queue = queues_[index];
-  const bool shared_blocking = queue.sort == Sort::kBarePerThread && !world_.plan().device_waits;
-  return index >= kFixedQueues && queue.native != nullptr && queue.sort != Sort::kCallbacks &&
-         !shared_blocking && !queue.capturing;
-}
-
-void Actor::BeginCapture() {
-  const int index = AnyQueue();
-  if (!world_.plan().captures || capture_origin_ >= 0 || !CanCapture(index)) return;
-  if (graphs_.size() >= 3) DestroyGraph();
-  const std::shared_ptr<Account>& account = world_.AnyAccount(random_);
-  if (account->device != queues_[index].device) return;
-  sim::BeginCapture(queues_[index].native,
-                    random_.OneOf({sim::CaptureMode::kGlobal, sim::CaptureMode::kThreadLocal,
-                                   sim::CaptureMode::kRelaxed}));
-  capture_origin_ = index;
-  capture_reads_older_blocks_ = false;
-  queues_[index].capturing = true;
-  // A wait for the whole device may break a capture until usmm has seen it.
-  sim::StopFailing();
-  AllocateOn(index, account);
-}
-
-void Actor::ForkCapture() {
-  const int index = AnyQueue();
-  if (capture_origin_ < 0 || !CanCapture(index)) return;
-  const Queue& origin = queues_[capture_origin_];
-  if (queues_[index].device != origin.device) return;
-  sim::Wait(queues_[index].native, origin.native);
-  queues_[index].capturing = true;
-}
-
-void Actor::EndCapture() {
-  if (capture_origin_ < 0) return;
-  const Queue& origin = queues_[std::exchange(capture_origin_, -1)];
-  for (const Queue& queue : queues_) {
-    if (queue.capturing) sim::Wait(origin.native, queue.native);
-  }
-  sim::Handle graph = sim::EndCapture(origin.native);
-  Check(graph != nullptr, "a capture was invalidated");
-  graphs_.push_back({sim::Instantiate(graph), origin.device});
-  sim::DestroyGraph(graph);
-  for (Queue& queue : queues_) {
-    // Whichever stream launches the graph comes after the writes to those blocks.
-    if (std::exchange(queue.capturing, false) && capture_reads_older_blocks_) {
-      sim::Wait(queues_[origin.device].native, queue.native);
-    }
-  }
-  graphs_.back().after_fixed_queue = capture_reads_older_blocks_;
-  for (Block& block : blocks_) {
-    if (block.in_graph) block.home = -1;
-  }
-}
-
-void Actor::LaunchGraph() {
-  const Queue& queue = queues_[AnyQueue()];
-  if (graphs_.empty() || queue.capturing) return;
-  const Graph& graph = graphs_[random_.Below(graphs_.size())];
-  if (queue.device != graph.device) return;
-  if (graph.after_fixed_queue) sim::Wait(queue.native, queues_[graph.device].native);
-  sim::Launch(graph.executable, queue.native);
-}
-
-void Actor::DestroyGraph() {
-  if (graphs_.empty()) return;
-  std::swap(graphs_[random_.Below(graphs_.size())], graphs_.back());
-  sim::DestroyGraph(graphs_.back().executable);
-  graphs_.pop_back();
 }
 
 }  // namespace usmm::fuzz

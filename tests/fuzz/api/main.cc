@@ -1,6 +1,7 @@
 // Fuzzes the whole interface on a simulated driver. docs/testing.md says how to run it.
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdint>
 #include <cstdio>
@@ -18,6 +19,8 @@ ABSL_FLAG(std::uint64_t, episodes, 100, "How many episodes to run, of 6,000 oper
 ABSL_FLAG(unsigned, seconds_until_hung, 120, "How long an episode may take.");
 ABSL_FLAG(bool, verbose, false, "Print every operation, and stop at the one that causes a fault.");
 ABSL_FLAG(bool, drop_waits, false, "Make the driver ignore usmm's waits, so that the run fails.");
+ABSL_FLAG(bool, hide_blocks, false,
+          "Hide live blocks from the waste check, so that they look like waste and the run fails.");
 ABSL_FLAG(
     bool, immortal_graphs, false,
     "Capture also where the driver cannot report the end of a graph. Leaks then go unchecked.");
@@ -42,7 +45,7 @@ void Act(World& world, std::uint64_t seed) {
 
 void RunEpisode(std::uint64_t seed) {
   alarm(absl::GetFlag(FLAGS_seconds_until_hung));
-  World world(seed, {absl::GetFlag(FLAGS_drop_waits), absl::GetFlag(FLAGS_immortal_graphs),
+  World world(seed, {absl::GetFlag(FLAGS_drop_waits), absl::GetFlag(FLAGS_hide_blocks), absl::GetFlag(FLAGS_immortal_graphs),
                      absl::GetFlag(FLAGS_heap_failures), absl::GetFlag(FLAGS_stalls),
                      absl::GetFlag(FLAGS_kernel_faults)});
   std::vector<std::jthread> others;
@@ -50,6 +53,20 @@ void RunEpisode(std::uint64_t seed) {
     others.emplace_back(Act, std::ref(world), ~seed * 4 + i);
   }
   Act(world, ~seed * 4);
+}
+
+void PrintReach() {
+  // A page that cannot be mapped twice moves by a release and a creation, which this leaves out.
+  const std::uint64_t maps = sim::Calls(sim::Call::kMap);
+  const std::uint64_t moves = maps - std::min(maps, sim::Calls(sim::Call::kCreatePage));
+  std::printf(
+      "%ju growths checked, %ju of them beyond the tolerance and excused; %ju page moves, %ju "
+      "captures in graph pools, %ju blocks passed between them, %ju runs on bare handles, %ju "
+      "guests\n",
+      std::uintmax_t{g_tally.growths}, std::uintmax_t{g_tally.growths_to_excuse},
+      std::uintmax_t{moves}, std::uintmax_t{g_tally.joins},
+      std::uintmax_t{g_tally.inherited_blocks}, std::uintmax_t{g_tally.bare_runs},
+      std::uintmax_t{g_tally.guests});
 }
 
 }  // namespace
@@ -73,6 +90,7 @@ int main(int argc, char** argv) {
   const std::uint64_t episodes = absl::GetFlag(FLAGS_episodes);
   for (std::uint64_t i = 0; i < episodes; ++i)
     usmm::fuzz::RunEpisode(absl::GetFlag(FLAGS_seed) + i);
+  usmm::fuzz::PrintReach();
   std::printf(
       "%ju operations, %ju driver calls, %ju of them failed, %ju heap failures, %ju stalls, %ju "
       "kernel faults: no fault\n",

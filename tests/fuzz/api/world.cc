@@ -35,6 +35,15 @@ Plan MakePlan(Random& random, const Switches& switches) {
   plan.stalls = random.OneIn(4) && switches.stalls;
   plan.kernel_fault = random.OneIn(8) && plan.threads == 1 && switches.kernel_faults;
   plan.leaks |= plan.kernel_fault;
+  if (random.OneIn(10)) {
+    plan.style = Style::kPageMoves;
+    plan.largest_size_log2 = random.OneOf({24, 25});
+    plan.blocks_per_thread = random.OneOf({8, 32});
+  } else if (random.OneIn(10)) {
+    plan.style = Style::kManyStreams;
+    plan.largest_size_log2 = random.OneOf({12, 18, 24});
+    plan.blocks_per_thread = random.OneOf({100, 400});
+  }
   return plan;
 }
 
@@ -56,11 +65,13 @@ World::World(std::uint64_t seed, const Switches& switches) {
   current_seed = seed;
   Random random(seed);
   plan_ = MakePlan(random, switches);
+  hide_blocks_ = switches.hide_blocks;
 
   sim::Config config;
   config.devices.resize(2);
   config.least_alignment = random.OneIn(2);
   config.queries_per_progress = random.OneOf({0, 2, 3, 10});
+  if (plan_.style == Style::kPageMoves) config.queries_per_progress = 10;
   config.drop_waits = switches.drop_waits;
   // On top of what immortal graphs of earlier episodes hold.
   for (int i = 0; i < 2; ++i) {
@@ -80,7 +91,7 @@ World::World(std::uint64_t seed, const Switches& switches) {
   }
   sim::SetCurrentContext(contexts_[0]);
   before_ = sim::Held();
-  accounts_.resize(1 + random.Below(4));
+  accounts_.resize(1 + random.Below(plan_.style == Style::kMixed ? 4 : 2));
   Heap heap;
   for (auto& account : accounts_) account = NewAccount(random, heap);
   for (int i = 0; plan_.peers && i < 2; ++i) devices_[i].EnablePeerAccess(devices_[1 - i]).value();
@@ -118,7 +129,8 @@ PoolOptions World::AnyPoolOptions(Random& random, Account& account) const {
   PoolOptions options;
   options.strategy = Strategy::kArena;
   options.backing = Backing::kSlabs;
-  account.pages = !plan_.device_waits || (device.info().abilities.page_mapping && random.OneIn(2));
+  const bool wants_pages = plan_.style == Style::kPageMoves || random.OneIn(2);
+  account.pages = !plan_.device_waits || (device.info().abilities.page_mapping && wants_pages);
   if (account.pages) {
     options.backing = Backing::kPages;
   } else {
@@ -130,10 +142,11 @@ PoolOptions World::AnyPoolOptions(Random& random, Account& account) const {
 
 std::shared_ptr<Account> World::NewAccount(Random& random, Heap& heap) const {
   auto account = std::make_shared<Account>();
-  account->device = random.OneIn(6) ? 1 : 0;
+  account->device = plan_.style == Style::kMixed && random.OneIn(6) ? 1 : 0;
   const Device& device = devices_[account->device];
   PoolOptions options = AnyPoolOptions(random, *account);
   options.max_size = random.OneOf({0, 0, 16, 63, 256}) * kMiB;
+  if (plan_.style == Style::kManyStreams) options.max_size = random.OneOf({0, 2, 4, 16}) * kMiB;
   // A capturing stream's earlier frees cannot be fenced, so a wait for them lasts until the limit.
   if (plan_.captures) options.wait_limit = {};
   // So does a wait for stalled work, for which some requests take a moment.
@@ -199,12 +212,22 @@ void World::Enter(const Block& block) {
   Check(next == live_.begin() || std::prev(next)->second.end <= block.base, "two blocks overlap");
   live_.emplace_hint(next, block.base, Entry{block.base + block.size, block.account.get()});
   block.account->live_bytes += block.size;
+  if (plan_.threads == 1 && !hide_blocks_) {
+    block.account->waste.Allocated(block.base, block.size, block.lane);
+  }
 }
 
 void World::Strike(const Block& block) {
   const std::lock_guard lock(mutex_);
   live_.erase(block.base);
   block.account->live_bytes -= block.size;
+  if (plan_.threads == 1 && !hide_blocks_) block.account->waste.Freed(block.base);
+}
+
+// Guard mode keeps freed blocks in quarantine, and the driver cannot tell racing threads' pages apart.
+void World::CheckWaste(Account& account, const WasteCheck::Request& request) const {
+  if (plan_.threads > 1 || account.guarded || account.pool->strategy() != Strategy::kArena) return;
+  account.waste.AfterRequest(*account.pool, account.pages, request);
 }
 
 void World::CheckStatistics() const {

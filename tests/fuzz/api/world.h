@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "absl/container/btree_map.h"
+#include "tests/fuzz/api/waste_check.h"
 #include "tests/heap/failing_heap.h"
 #include "tests/sim/sim.h"
 #include "usmm/usmm.h"
@@ -87,6 +88,12 @@ class Heap {
 struct Tally {
   std::atomic<std::uint64_t> stalls = 0;
   std::atomic<std::uint64_t> kernel_faults = 0;
+  std::atomic<std::uint64_t> growths = 0;            // That the waste check has judged.
+  std::atomic<std::uint64_t> growths_to_excuse = 0;  // Those beyond the tolerance.
+  std::atomic<std::uint64_t> joins = 0;
+  std::atomic<std::uint64_t> inherited_blocks = 0;
+  std::atomic<std::uint64_t> bare_runs = 0;
+  std::atomic<std::uint64_t> guests = 0;
   std::atomic<int> stalls_held = 0;
   std::atomic<bool> context_dead = false;
 };
@@ -105,14 +112,22 @@ void UnlessDead(const Body& body) {
 // The flags of the same names.
 struct Switches {
   bool drop_waits = false;
+  bool hide_blocks = false;
   bool immortal_graphs = false;
   bool heap_failures = true;
   bool stalls = true;
   bool kernel_faults = true;
 };
 
+enum class Style : std::uint8_t {
+  kMixed,
+  kPageMoves,    // Large blocks on pages, nearly all on one stream that is far behind the host.
+  kManyStreams,  // Short-lived streams whose tiny blocks survive, often at a small cap.
+};
+
 // What an episode does. Each feature is off in some, so that no other hides behind it.
 struct Plan {
+  Style style = Style::kMixed;
   int threads = 1;
   bool captures = false;
   bool failures = false;  // Of driver calls.
@@ -136,6 +151,13 @@ struct Account {
   bool guarded = false;
   bool recapped = false;  // Its live blocks may then sit in large pages from before the cap.
   std::atomic<std::size_t> live_bytes = 0;
+  WasteCheck waste;
+};
+
+// A capture, or the captures of a graph pool. It lives for as long as one of their graphs may run.
+struct Family {
+  int device = 0;
+  std::vector<std::shared_ptr<Family>> members;
 };
 
 struct Block {
@@ -144,7 +166,10 @@ struct Block {
   std::shared_ptr<Account> account;
   int home = -1;            // The stream that wrote it, while its thread has that stream.
   bool home_known = false;  // Whether usmm has to order the free after that write.
-  bool in_graph = false;    // Allocated in a capture, so only its graph uses it.
+  bool in_graph = false;    // Allocated in a capture, so only graphs use it.
+  std::weak_ptr<Family> capture = {};
+  std::weak_ptr<Family> graph_pool = {};  // If the capture had joined one by then.
+  std::uint64_t lane = 0;
 };
 
 class World {
@@ -172,6 +197,7 @@ class World {
   // A block is in the ledger from after its allocation until before its free.
   void Enter(const Block& block);
   void Strike(const Block& block);
+  void CheckWaste(Account& account, const WasteCheck::Request& request) const;
   void CheckStatistics() const;
   static void CheckFaults();
 
@@ -187,6 +213,7 @@ class World {
   std::shared_ptr<Account> NewAccount(Random& random, Heap& heap) const;
 
   Plan plan_;
+  bool hide_blocks_ = false;
   sim::Ledger before_;
   std::vector<sim::Handle> contexts_;
   std::vector<Device> devices_;

@@ -73,6 +73,7 @@ void Map(void* address, std::size_t bytes, std::size_t offset, Handle page) {
   if (++physical->mappings > 1 && !state.driver.AtLeast(0, 602)) {
     Fault("a page is mapped at two addresses, and this runtime remembers only one");
   }
+  physical->latest_address = range.begin;
   state.spans.emplace(range.begin, Span{.end = range.end,
                                         .origin = Span::Origin::kMapped,
                                         .device = physical->device,

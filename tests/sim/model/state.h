@@ -69,6 +69,13 @@ class Handles {
     free_.pop_back();
   }
 
+  template <typename Visitor>
+  void ForEach(Visitor visit) const {
+    for (const std::shared_ptr<T>& slot : slots_) {
+      if (slot) visit(*slot);
+    }
+  }
+
   // Those that `matches` accepts.
   template <typename Predicate>
   std::vector<Handle> Select(Predicate matches) const {
@@ -226,10 +233,12 @@ struct Physical {
 
   Memory memory;
   int device;
+  std::uint64_t serial;
   std::shared_ptr<Contents> contents;
   // For a page: its uses by offset, through whichever address, and how many addresses it has.
   Checker checker;
   int mappings = 0;
+  std::uintptr_t latest_address = 0;
 };
 
 struct AdvisedRange {
@@ -318,6 +327,7 @@ struct State {
   std::shared_ptr<Gate::State> block;
 
   std::uint64_t next_id = 1;
+  std::uint64_t last_serial = 0;
   std::uint64_t unfinished_queries = 0;
   std::array<Device, kMaxDevices> devices;
   Handles<Context, 1> contexts;
