@@ -39,6 +39,7 @@ Result<Address> Arena::Replenish(const Request& request) {
   Result<Address> block = Address{0};
   if (must_pay && !heap_.maps_pages()) block = PayWithSlabs(*lane, request, allowance);
   if (!IsSettled(block)) block = GrowAndPlace(*lane, request, need.zone, allowance);
+  if (block && *block == 0) return Replenish(request);
   return IsSettled(block) ? block : PlaceWhenFull(*lane, request, block.error());
 }
 
@@ -100,6 +101,8 @@ Result<Address> Arena::GrowAndPlace(Lane& lane, const Request& request, Zone zon
     const std::size_t before = heap_.reserved_bytes();
     USMM_TRY(GrowOnce(lane, need, allowance));
     if (const Address block = lane.Allocate(this, request, zone)) return block;
+    // A slab that the driver has misaligned does not serve, and the next has to be paid for anew.
+    if (!heap_.maps_pages() && !allowance.tight) return Address{0};
     allowance.headroom =
         SaturatingSub(allowance.headroom, SaturatingSub(heap_.reserved_bytes(), before));
   }
