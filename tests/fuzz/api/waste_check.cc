@@ -2,6 +2,7 @@
 #include "tests/fuzz/api/waste_check.h"
 
 #include <algorithm>
+#include <cstdio>
 #include <iterator>
 #include <map>
 #include <string>
@@ -74,6 +75,12 @@ std::size_t WasteCheck::WorkingBytes() const {
   return bytes;
 }
 
+std::size_t WasteCheck::PinnedBytes() const {
+  std::size_t bytes = 0;
+  for (const sim::Piece& piece : OwnPieces()) bytes += HoldsBlock(piece) ? piece.end - piece.begin : 0;
+  return bytes;
+}
+
 void WasteCheck::Judge(const Pool& pool, bool pages, const Request& request) {
   ++g_tally.growths;
   const std::vector<sim::Piece> pieces = OwnPieces();
@@ -103,16 +110,25 @@ void WasteCheck::Judge(const Pool& pool, bool pages, const Request& request) {
                         (graph_uses_.empty() ? 0 : stats.graph_bytes);
   std::size_t idle = 0;
   std::size_t idle_in_small_pieces = 0;
+  std::size_t largest_page = kSmallPage;
   for (const sim::Piece& piece : pieces) {
     if (HoldsBlock(piece) || ServesGraph(piece) || (waits && piece.in_use)) continue;
     const std::size_t bytes = piece.end - piece.begin;
     idle += bytes;
+    if (pages) largest_page = std::max(largest_page, bytes);
     if (!pages || bytes <= kSmallPage) idle_in_small_pieces += bytes;
   }
   excused += std::min(WorkingBytes(), idle_in_small_pieces);
-  if (idle <= excused + slack) return;
+  // A page or two may be too large for the gap that had to be filled.
+  if (idle <= excused + 2 * largest_page + request.alignment) return;
+  for (const sim::Piece& piece : pieces) {
+    std::printf("%#jx + %s%s%s%s\n", std::uintmax_t{piece.begin},
+                FormatSize(piece.end - piece.begin).c_str(), HoldsBlock(piece) ? ", live" : "",
+                piece.in_use ? ", in use" : "",
+                piece.serial > request.before.last_serial ? ", new" : "");
+  }
   Found("the waste rule is broken: a pool grew to " + FormatSize(reserved) + " for a peak of " +
-        FormatSize(peak_) + ", with " + FormatSize(idle) + " in idle " +
+        FormatSize(peak_) + " (it says " + FormatSize(stats.peak_live_bytes) + "), with " + FormatSize(idle) + " in idle " +
         (pages ? "pages" : "slabs") + " of which " + FormatSize(excused) + " is excused; " +
         FormatSize(stats.pending_bytes) + " is pending, and work is " +
         (request.before.busy ? "unfinished" : "finished"));

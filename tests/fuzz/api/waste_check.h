@@ -38,6 +38,8 @@ class WasteCheck {
 
   // Call after every request, once its block is in the ledger.
   void AfterRequest(const Pool& pool, bool pages, const Request& request);
+  // The pages or slabs that hold some part of a live block.
+  std::size_t PinnedBytes() const;
 
  private:
   struct Live {

@@ -184,6 +184,18 @@ bool World::Succeeded(const internal::Outcome& outcome, std::source_location whe
   return false;
 }
 
+std::size_t World::SmallestPagesOf(const Account& account) const {
+  std::size_t pages = 0;
+  std::uintptr_t counted = 0;
+  for (const auto& [base, entry] : live_) {
+    if (entry.account != &account) continue;
+    const std::uintptr_t end = (reinterpret_cast<std::uintptr_t>(entry.end) + kPage - 1) / kPage;
+    pages += end - std::max(counted, reinterpret_cast<std::uintptr_t>(base) / kPage);
+    counted = end;
+  }
+  return pages * kPage;
+}
+
 void World::CheckRefusal(const Account& account, const Error& error, std::size_t alignment) {
   if (error.code != ErrorCode::kOutOfMemory) {
     Check(plan_.failures && error.driver_code != 0, error.message);
@@ -194,15 +206,10 @@ void World::CheckRefusal(const Account& account, const Error& error, std::size_t
                         !plan_.heap_failures;
   if (!knowable || !account.pages || account.recapped || account.guarded || error.driver_code != 0)
     return;
-  std::size_t pages = (error.requested_bytes + std::min(alignment, kPage)) / kPage + 2;
-  std::uintptr_t counted = 0;
-  for (const auto& [base, entry] : live_) {
-    if (entry.account != &account) continue;
-    const std::uintptr_t end = (reinterpret_cast<std::uintptr_t>(entry.end) + kPage - 1) / kPage;
-    pages += end - std::max(counted, reinterpret_cast<std::uintptr_t>(base) / kPage);
-    counted = end;
-  }
-  Check(pages * kPage > error.limit_bytes, "out of memory while memory exists: " + error.message);
+  const std::size_t pages = (error.requested_bytes + std::min(alignment, kPage)) / kPage + 2;
+  // Only a pool with no cap may have made pages larger than the smallest.
+  const std::size_t pinned = account.pool->max_size() == 0 ? account.waste.PinnedBytes() : SmallestPagesOf(account);
+  Check(pinned + pages * kPage > error.limit_bytes, "out of memory while memory exists: " + error.message);
 }
 
 void World::Enter(const Block& block) {

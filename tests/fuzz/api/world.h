@@ -211,6 +211,8 @@ class World {
   };
 
   std::shared_ptr<Account> NewAccount(Random& random, Heap& heap) const;
+  // The bytes of the 2 MiB pages that its live blocks touch.
+  std::size_t SmallestPagesOf(const Account& account) const;
 
   Plan plan_;
   bool hide_blocks_ = false;
