@@ -41,6 +41,7 @@ const std::vector<Actor::Operation>& Actor::Operations() {
       {"drop graph pool", 2, &Actor::DropGraphPool},
       {"run on a bare handle", 2, &Actor::RunOnBareHandle},
       {"use short-lived streams", 11, &Actor::UseShortLivedStreams},
+      {"capture several", 4, &Actor::CaptureSeveral},
       {"allocate when idle", 8, &Actor::AllocateWhenIdle},
   };
   return operations;
@@ -95,7 +96,8 @@ void Actor::Log(const char* what, const Block& block, int queue) const {
 
 std::size_t Actor::AnySize(const Pool& pool) {
   const std::size_t spread = world_.plan().style == Style::kPageMoves ? 5 : 12;
-  const std::size_t bound = std::size_t{1} << (world_.plan().largest_size_log2 - random_.Below(spread));
+  const std::size_t bound = std::size_t{1}
+                            << (world_.plan().largest_size_log2 - random_.Below(spread));
   const std::size_t size = random_.OneIn(4) ? bound : 1 + random_.Below(bound);
   // The simulation's ledger leaves out plain allocations of one byte.
   return size == 1 && pool.strategy() == Strategy::kDriver ? 2 : size;
@@ -184,7 +186,8 @@ void Actor::Allocate() {
   }
   const std::size_t size = AnySize(*account->pool);
   const std::size_t alignment = AnyAlignment();
-  const Result<void*> result = Ask(alignment, [&] { return account->pool->Allocate(size, alignment); });
+  const Result<void*> result =
+      Ask(alignment, [&] { return account->pool->Allocate(size, alignment); });
   // It is usable anywhere at once, so every earlier use has to be known to have finished.
   if (result) sim::HostWrite(*result, size);
   Admit(result, {nullptr, size, account, queue}, /*lane=*/0);
@@ -375,7 +378,8 @@ void Actor::Spill() {
 
 void Actor::Trim() {
   // While a graph holds memory, a trim sleeps through all its patience.
-  if ((capture_origin_ >= 0 || !graphs_.empty()) && !random_.OneIn(10)) return;
+  const bool graph_pools = graph_pools_[0].pool || graph_pools_[1].pool;
+  if ((capture_origin_ >= 0 || !graphs_.empty() || graph_pools) && !random_.OneIn(20)) return;
   const Pool& pool = *world_.AnyAccount(random_)->pool;
   const std::size_t keep = random_.OneIn(2) ? 0 : random_.Below(64 * kMiB);
   world_.Succeeded(heap_.Call([&] { return pool.Trim(keep); }));

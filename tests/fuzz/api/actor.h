@@ -101,6 +101,7 @@ class Actor {
   // Bursts.
   void RunOnBareHandle();
   void UseShortLivedStreams();
+  void CaptureSeveral();
   void AllocateWhenIdle();
   // Trouble.
   void InjectFailure();
@@ -114,6 +115,7 @@ class Actor {
   void AllocateOn(int queue, const std::shared_ptr<Account>& account);
   void AllocateOn(int queue, const std::shared_ptr<Account>& account, std::size_t size,
                   std::size_t alignment);
+  void BeginCaptureOn(int queue, const std::shared_ptr<Account>& account);
   void FreeOn(std::size_t index, int queue);
   // Makes a request, and notes what the driver had before and after.
   template <typename Body>

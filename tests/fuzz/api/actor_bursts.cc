@@ -44,6 +44,29 @@ void Actor::UseShortLivedStreams() {
   }
 }
 
+// Captures that follow each other closely, so that each finds the blocks and holes of the last.
+void Actor::CaptureSeveral() {
+  if (!world_.plan().captures || capture_origin_ >= 0) return;
+  int origin = AnyQueue();
+  const std::shared_ptr<Account> account = world_.AnyAccount(random_);
+  for (std::size_t left = 2 + random_.Below(3); left > 0; --left) {
+    if (random_.OneIn(3)) origin = AnyQueue();
+    BeginCaptureOn(origin, account);
+    if (capture_origin_ < 0) return;
+    for (std::size_t steps = 5 + random_.Below(20); steps > 0; --steps, ++operations_done_) {
+      if (random_.OneIn(3)) {
+        AllocateOn(AnyQueue(), account);
+      } else {
+        (this->*random_.OneOf({&Actor::JoinGraphPool, &Actor::InheritBlock, &Actor::FreeAsync,
+                               &Actor::FreeAsync, &Actor::ForkCapture, &Actor::UseElsewhere}))();
+      }
+    }
+    EndCapture();
+    LaunchGraph();
+    LaunchGraph();
+  }
+}
+
 // With no unfinished work, the waste rule has the fewest excuses.
 void Actor::AllocateWhenIdle() {
   if (blocks_.size() >= world_.plan().blocks_per_thread) FreeAsync();

@@ -16,9 +16,12 @@ bool Actor::CanCapture(int index) const {
 
 void Actor::BeginCapture() {
   const int index = AnyQueue();
+  BeginCaptureOn(index, world_.AnyAccount(random_));
+}
+
+void Actor::BeginCaptureOn(int index, const std::shared_ptr<Account>& account) {
   if (!world_.plan().captures || capture_origin_ >= 0 || !CanCapture(index)) return;
   if (graphs_.size() >= 3) DestroyGraph();
-  const std::shared_ptr<Account>& account = world_.AnyAccount(random_);
   if (account->device != queues_[index].device) return;
   sim::BeginCapture(queues_[index].native,
                     random_.OneOf({sim::CaptureMode::kGlobal, sim::CaptureMode::kThreadLocal,
@@ -36,7 +39,7 @@ void Actor::BeginCapture() {
 
 void Actor::JoinGraphPool() {
   if (capture_origin_ < 0) return;
-  const Queue& queue = queues_[AnyQueue()];
+  const Queue& queue = queues_[random_.OneIn(2) ? capture_origin_ : AnyQueue()];
   // A graph pool needs a fence over the device for a bare handle's earlier work.
   const auto is_bare = [](const Queue& other) { return other.capturing && !other.stream; };
   if (!world_.plan().device_waits && std::ranges::any_of(queues_, is_bare)) return;
@@ -62,7 +65,7 @@ void Actor::JoinGraphPool() {
 void Actor::InheritBlock() {
   // If the free failed, the block's later free would not be ordered after this read.
   if (joined_ == nullptr || world_.plan().failures) return;
-  const int on = AnyQueue();
+  const int on = random_.OneIn(2) ? capture_origin_ : AnyQueue();
   const auto block = std::ranges::find_if(blocks_, [&](const Block& other) {
     return other.home < 0 && std::ranges::count(joined_->members, other.capture.lock()) > 0;
   });

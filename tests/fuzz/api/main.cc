@@ -45,9 +45,9 @@ void Act(World& world, std::uint64_t seed) {
 
 void RunEpisode(std::uint64_t seed) {
   alarm(absl::GetFlag(FLAGS_seconds_until_hung));
-  World world(seed, {absl::GetFlag(FLAGS_drop_waits), absl::GetFlag(FLAGS_hide_blocks), absl::GetFlag(FLAGS_immortal_graphs),
-                     absl::GetFlag(FLAGS_heap_failures), absl::GetFlag(FLAGS_stalls),
-                     absl::GetFlag(FLAGS_kernel_faults)});
+  World world(seed, {absl::GetFlag(FLAGS_drop_waits), absl::GetFlag(FLAGS_hide_blocks),
+                     absl::GetFlag(FLAGS_immortal_graphs), absl::GetFlag(FLAGS_heap_failures),
+                     absl::GetFlag(FLAGS_stalls), absl::GetFlag(FLAGS_kernel_faults)});
   std::vector<std::jthread> others;
   for (int i = 1; i < world.plan().threads; ++i) {
     others.emplace_back(Act, std::ref(world), ~seed * 4 + i);

@@ -77,7 +77,8 @@ std::size_t WasteCheck::WorkingBytes() const {
 
 std::size_t WasteCheck::PinnedBytes() const {
   std::size_t bytes = 0;
-  for (const sim::Piece& piece : OwnPieces()) bytes += HoldsBlock(piece) ? piece.end - piece.begin : 0;
+  for (const sim::Piece& piece : OwnPieces())
+    bytes += HoldsBlock(piece) ? piece.end - piece.begin : 0;
   return bytes;
 }
 
@@ -106,8 +107,8 @@ void WasteCheck::Judge(const Pool& pool, bool pages, const Request& request) {
   const bool moves_busy_pages = sim::LoadedDriver().cuda();
   if (unfinished && !moves_busy_pages) return;
   const bool waits = unfinished && stats.pending_bytes > 0;
-  std::size_t excused = (waits ? stats.pending_bytes : 0) +
-                        (graph_uses_.empty() ? 0 : stats.graph_bytes);
+  std::size_t excused =
+      (waits ? stats.pending_bytes : 0) + (graph_uses_.empty() ? 0 : stats.graph_bytes);
   std::size_t idle = 0;
   std::size_t idle_in_small_pieces = 0;
   std::size_t largest_page = kSmallPage;
@@ -128,10 +129,10 @@ void WasteCheck::Judge(const Pool& pool, bool pages, const Request& request) {
                 piece.serial > request.before.last_serial ? ", new" : "");
   }
   Found("the waste rule is broken: a pool grew to " + FormatSize(reserved) + " for a peak of " +
-        FormatSize(peak_) + " (it says " + FormatSize(stats.peak_live_bytes) + "), with " + FormatSize(idle) + " in idle " +
-        (pages ? "pages" : "slabs") + " of which " + FormatSize(excused) + " is excused; " +
-        FormatSize(stats.pending_bytes) + " is pending, and work is " +
-        (request.before.busy ? "unfinished" : "finished"));
+        FormatSize(peak_) + " (it says " + FormatSize(stats.peak_live_bytes) + "), with " +
+        FormatSize(idle) + " in idle " + (pages ? "pages" : "slabs") + " of which " +
+        FormatSize(excused) + " is excused; " + FormatSize(stats.pending_bytes) +
+        " is pending, and work is " + (request.before.busy ? "unfinished" : "finished"));
 }
 
 }  // namespace usmm::fuzz

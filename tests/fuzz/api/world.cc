@@ -208,8 +208,10 @@ void World::CheckRefusal(const Account& account, const Error& error, std::size_t
     return;
   const std::size_t pages = (error.requested_bytes + std::min(alignment, kPage)) / kPage + 2;
   // Only a pool with no cap may have made pages larger than the smallest.
-  const std::size_t pinned = account.pool->max_size() == 0 ? account.waste.PinnedBytes() : SmallestPagesOf(account);
-  Check(pinned + pages * kPage > error.limit_bytes, "out of memory while memory exists: " + error.message);
+  const std::size_t pinned =
+      account.pool->max_size() == 0 ? account.waste.PinnedBytes() : SmallestPagesOf(account);
+  Check(pinned + pages * kPage > error.limit_bytes,
+        "out of memory while memory exists: " + error.message);
 }
 
 void World::Enter(const Block& block) {
@@ -231,7 +233,8 @@ void World::Strike(const Block& block) {
   if (plan_.threads == 1 && !hide_blocks_) block.account->waste.Freed(block.base);
 }
 
-// Guard mode keeps freed blocks in quarantine, and the driver cannot tell racing threads' pages apart.
+// Guard mode keeps freed blocks in quarantine, and the driver cannot tell racing threads' pages
+// apart.
 void World::CheckWaste(Account& account, const WasteCheck::Request& request) const {
   if (plan_.threads > 1 || account.guarded || account.pool->strategy() != Strategy::kArena) return;
   account.waste.AfterRequest(*account.pool, account.pages, request);

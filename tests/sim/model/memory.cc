@@ -98,7 +98,10 @@ std::byte* Contents::data() {
 }
 
 Physical::Physical(Memory memory, int device, std::size_t bytes)
-    : memory(memory), device(device), serial(++TheState().last_serial), contents(std::make_shared<Contents>()) {
+    : memory(memory),
+      device(device),
+      serial(++TheState().last_serial),
+      contents(std::make_shared<Contents>()) {
   contents->size = bytes;
   HeldBytes(memory, device) += bytes;
 }
