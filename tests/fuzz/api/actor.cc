@@ -137,6 +137,7 @@ void Actor::Admit(const Result<void*>& result, Block block, std::uint64_t lane) 
   Check(reinterpret_cast<std::uintptr_t>(block.base) % std::max<std::size_t>(alignment, 256) == 0,
         "a block is misaligned");
   block.lane = lane;
+  request_.bytes = block.size;
   if (block.in_graph) {
     block.capture = capture_;
     block.graph_pool = joined_;

@@ -111,17 +111,20 @@ void WasteCheck::Judge(const Pool& pool, bool pages, const Request& request) {
       (waits ? stats.pending_bytes : 0) + (graph_uses_.empty() ? 0 : stats.graph_bytes);
   std::size_t idle = 0;
   std::size_t idle_in_small_pieces = 0;
-  std::size_t largest_page = kSmallPage;
+  std::uintptr_t end_of_run = 0;
   for (const sim::Piece& piece : pieces) {
     if (HoldsBlock(piece) || ServesGraph(piece) || (waits && piece.in_use)) continue;
     const std::size_t bytes = piece.end - piece.begin;
     idle += bytes;
-    if (pages) largest_page = std::max(largest_page, bytes);
+    // What is pending seldom begins and ends with a page.
+    if (waits && piece.begin != end_of_run) excused += 2 * bytes;
+    end_of_run = piece.end;
     if (!pages || bytes <= kSmallPage) idle_in_small_pieces += bytes;
   }
   excused += std::min(WorkingBytes(), idle_in_small_pieces);
-  // A page or two may be too large for the gap that had to be filled.
-  if (idle <= excused + 2 * largest_page + request.alignment) return;
+  // Large pages may not fit the gap that had to be filled, and be too few to serve by themselves.
+  excused += std::min(idle - idle_in_small_pieces, request.bytes);
+  if (idle <= excused + slack) return;
   for (const sim::Piece& piece : pieces) {
     std::printf("%#jx + %s%s%s%s\n", std::uintmax_t{piece.begin},
                 FormatSize(piece.end - piece.begin).c_str(), HoldsBlock(piece) ? ", live" : "",

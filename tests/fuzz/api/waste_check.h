@@ -21,6 +21,7 @@ namespace usmm::fuzz {
 class WasteCheck {
  public:
   struct Request {
+    std::size_t bytes = 0;
     std::size_t alignment = 0;
     sim::Glance before;
     sim::Glance after;
