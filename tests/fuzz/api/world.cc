@@ -76,6 +76,7 @@ World::World(std::uint64_t seed, const Switches& switches) {
   // On top of what immortal graphs of earlier episodes hold.
   for (int i = 0; i < 2; ++i) {
     config.devices[i].total_bytes = random.OneOf({256, 1024, 8192}) * kMiB;
+    capacities_.push_back(config.devices[i].total_bytes);
     config.devices[i].granted_bytes = config.devices[i].total_bytes + sim::Held(i).device_bytes;
   }
   config.max_pinned_bytes = sim::Held().pinned_bytes + random.OneOf({256, 8192}) * kMiB;
@@ -207,9 +208,9 @@ void World::CheckRefusal(const Account& account, const Error& error, std::size_t
   if (!knowable || !account.pages || account.recapped || account.guarded || error.driver_code != 0)
     return;
   const std::size_t pages = (error.requested_bytes + std::min(alignment, kPage)) / kPage + 2;
-  // Only a pool with no cap may have made pages larger than the smallest.
+  // Only a pool that can have the whole device may have made pages larger than the smallest.
   const std::size_t pinned =
-      account.pool->max_size() == 0 ? account.waste.PinnedBytes() : SmallestPagesOf(account);
+      error.limit_bytes >= capacities_[account.device] ? account.waste.PinnedBytes() : SmallestPagesOf(account);
   Check(pinned + pages * kPage > error.limit_bytes,
         "out of memory while memory exists: " + error.message);
 }

@@ -217,6 +217,7 @@ class World {
   Plan plan_;
   bool hide_blocks_ = false;
   sim::Ledger before_;
+  std::vector<std::size_t> capacities_;
   std::vector<sim::Handle> contexts_;
   std::vector<Device> devices_;
   std::vector<std::shared_ptr<Account>> accounts_;
