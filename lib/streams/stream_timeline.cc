@@ -39,8 +39,14 @@ Result<void> FencedTimeline::Poll(Tick tick) {
   const Lock lock(mutex_);
   if (milestones_.size() >= most_milestones()) USMM_TRY(UnlessReset(Retire()));
   const bool wanted = milestones_.size() < most_milestones() && !Passed(tick);
+  const std::size_t older = milestones_.size();
   const Result<void> covered = wanted ? Cover(tick) : Result<void>();
+  const bool added = milestones_.size() > older;
   const Result<void> retired = Retire();
+  // The older fences had all finished, so the new one may have no work before it either.
+  if (added && milestones_.size() == 1 && source() != Source::kCallbacks) {
+    fence_due_ = Clock::now() + kFenceLatency;
+  }
   return UnlessReset(covered ? retired : covered);
 }
 
