@@ -209,8 +209,9 @@ void World::CheckRefusal(const Account& account, const Error& error, std::size_t
     return;
   const std::size_t pages = (error.requested_bytes + std::min(alignment, kPage)) / kPage + 2;
   // Only a pool that can have the whole device may have made pages larger than the smallest.
-  const std::size_t pinned =
-      error.limit_bytes >= capacities_[account.device] ? account.waste.PinnedBytes() : SmallestPagesOf(account);
+  const std::size_t pinned = error.limit_bytes >= capacities_[account.device]
+                                 ? account.waste.PinnedBytes()
+                                 : SmallestPagesOf(account);
   Check(pinned + pages * kPage > error.limit_bytes,
         "out of memory while memory exists: " + error.message);
 }
