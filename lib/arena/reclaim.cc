@@ -54,8 +54,8 @@ Result<Address> Arena::Reclaim(const Request& request, bool from_any_zone) {
       }
       CollectRecalled();
       if (request.attempt == Request::Attempt::kFirst) GiveBack(lane);
+      recalled_.ListAwaited(awaited);  // It can throw, so it comes before a block is placed.
       Result<Address> block = Borrow(lane, request, from_any_zone);
-      recalled_.ListAwaited(awaited);
       if (IsSettled(block) || !first_round || awaited.empty()) return block;
     }
     LetFencesFinish(std::move(awaited));
