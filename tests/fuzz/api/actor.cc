@@ -115,6 +115,7 @@ std::optional<std::size_t> Actor::AnyBlock() {
 template <typename Body>
 Result<void*> Actor::Ask(std::size_t alignment, const Body& body) {
   request_.alignment = alignment;
+  request_.bare_handles = world_.plan().bare_handles;
   if (world_.plan().threads > 1) return heap_.Call(body);
   const std::uint64_t heap_failures = heap::Failures();
   request_.before = sim::TakeGlance();

@@ -26,7 +26,9 @@ Actor::Queue Actor::NewQueue(int index) {
   queue.sort = random_.OneOf({Sort::kCreated, Sort::kCreated, Sort::kCreated, Sort::kAdopted,
                               Sort::kCallbacks, Sort::kDefault, Sort::kBare, Sort::kBare,
                               Sort::kBareLegacy, Sort::kBarePerThread});
-  if (index < kFixedQueues) queue.sort = Sort::kCreated;
+  if (index < kFixedQueues || (queue.sort >= Sort::kBare && !world_.plan().bare_handles)) {
+    queue.sort = Sort::kCreated;
+  }
   if (queue.sort == Sort::kDefault || queue.sort == Sort::kBareLegacy) {
     if (queue.sort == Sort::kDefault) queue.stream = world_.device(0).default_stream();
     return queue;

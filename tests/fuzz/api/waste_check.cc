@@ -95,9 +95,10 @@ void WasteCheck::Judge(const Pool& pool, bool pages, const Request& request) {
   if (reserved <= peak_ + std::max(peak_ / 25, 16 * kMiB) + slack) return;
   ++g_tally.growths_to_excuse;
 
-  // A busy device frees no slab. Unfenced frees count as unfinished until they cost an eighth.
-  const bool unfenced =
-      met_bare_handle_ && reserved_before <= peak_ + std::max(peak_ / 8, 64 * kMiB);
+  // A busy device frees no slab. And where a bare handle may be capturing unseen, usmm takes the
+  // device to be busy until the pool is far too large. Any handle does that to a slab.
+  const bool bare = pages ? met_bare_handle_ : request.bare_handles;
+  const bool unfenced = bare && reserved_before <= 2 * peak_ + 256 * kMiB;
   const bool unfinished = request.before.busy || unfenced;
   if (unfinished && !pages) return;
 

@@ -25,7 +25,8 @@ class WasteCheck {
     std::size_t alignment = 0;
     sim::Glance before;
     sim::Glance after;
-    bool judged = false;  // It succeeded, and met no injected failure.
+    bool bare_handles = false;  // Whether the episode has any.
+    bool judged = false;        // It succeeded, and met no injected failure.
   };
 
   // `lane` tells streams apart.

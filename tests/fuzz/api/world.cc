@@ -35,6 +35,7 @@ Plan MakePlan(Random& random, const Switches& switches) {
   plan.stalls = random.OneIn(4) && switches.stalls;
   plan.kernel_fault = random.OneIn(8) && plan.threads == 1 && switches.kernel_faults;
   plan.leaks |= plan.kernel_fault;
+  plan.bare_handles = !random.OneIn(3);
   if (random.OneIn(10)) {
     plan.style = Style::kPageMoves;
     plan.largest_size_log2 = random.OneOf({24, 25});

@@ -130,6 +130,7 @@ struct Plan {
   Style style = Style::kMixed;
   int threads = 1;
   bool captures = false;
+  bool bare_handles = true;
   bool failures = false;  // Of driver calls.
   bool heap_failures = false;
   bool stalls = false;
