@@ -83,18 +83,14 @@ Result<void> PageTable::UnmapOldAddresses() {
   Poll(awaited);
   Deferred<OldAddress>::Batches finished = old_addresses_.Take(AllPassed);
   const absl::Cleanup keep_the_rest = [&] {
-    while (!finished.empty()) {
-      Deferred<OldAddress>::Node node = finished.extract(finished.begin());
-      // A batch that has been taken counts no bytes.
-      for (const OldAddress& old : node.mapped().items) node.mapped().bytes += old.range.size();
-      old_addresses_.Add(std::move(node));
-    }
+    while (!finished.empty()) old_addresses_.Add(finished.extract(finished.begin()));
   };
   for (; !finished.empty(); finished.erase(finished.begin())) {
     for (auto& batch = finished.begin()->second; !batch.items.empty(); batch.items.pop_back()) {
       const OldAddress& old = batch.items.back();
       USMM_TRY(Unmap(old.range));
       --old.page->old_addresses;
+      batch.bytes -= old.range.size();
     }
   }
   return {};
