@@ -119,7 +119,8 @@ std::vector<Piece> Pieces() {
 Glance TakeGlance() {
   return Run([] {
     const model::State& state = TheState();
-    Glance glance = {state.last_serial, 0, state.tally.injected_failures, !state.captures.empty()};
+    Glance glance = {state.last_serial, 0, state.tally.injected_failures,
+                     !state.captures.empty() || state.waiting_threads > 0};
     for (std::size_t i = 0; i < state.config.devices.size(); ++i) {
       for (const std::size_t bytes : state.devices[i].held) glance.held_bytes += bytes;
     }

@@ -196,7 +196,8 @@ struct Glance {
   std::uint64_t last_serial = 0;
   std::size_t held_bytes = 0;
   std::uint64_t injected_failures = 0;
-  bool busy = false;  // Some work has yet to run, or some stream is capturing.
+  // Some work has yet to run, some thread has yet to wake from a wait, or some stream is capturing.
+  bool busy = false;
 };
 Glance TakeGlance();
 

@@ -198,6 +198,8 @@ void Actor::Allocate() {
 template <typename FreeBlock>
 void Actor::Release(std::size_t index, FreeBlock free) {
   Block& block = blocks_[index];
+  // A stream that was recorded as using the block may be capturing by now.
+  if (capture_origin_ >= 0) NoteUse(block, queues_[capture_origin_]);
   world_.Strike(block);
   if (!world_.Succeeded(heap_.NoThrow([&] { return free(block.base); })))
     return world_.Enter(block);

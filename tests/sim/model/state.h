@@ -328,6 +328,7 @@ struct State {
 
   std::uint64_t next_id = 1;
   std::uint64_t last_serial = 0;
+  int waiting_threads = 0;  // In WaitIn.
   std::uint64_t unfinished_queries = 0;
   std::array<Device, kMaxDevices> devices;
   Handles<Context, 1> contexts;

@@ -163,8 +163,10 @@ void WaitUntilDone(Clock clock) {  // NOLINT(performance-unnecessary-value-param
 }
 
 void WaitIn(Context& context, Clock clock) {  // NOLINT(performance-unnecessary-value-param)
+  ++TheState().waiting_threads;
   TheState().changed.wait(TheState().mutex,
                           [&] { return RunTo(clock) || context.root().error != Status::kOk; });
+  --TheState().waiting_threads;
   RequireHealthy(context);
   clock.Observe();
 }
