@@ -42,20 +42,35 @@ bool Lane::TryFreeOn(const StreamState& stream, Address block) {
 }
 
 bool Lane::TryFreeBare(StreamKey stream, Address block, std::shared_ptr<Timeline>& to_fence) {
-  // A block with a larger share of the lane is worth a fence before anyone has asked for it.
+  // A larger share of the lane is worth a fence before anyone has asked for it.
   constexpr std::size_t kSharesInLane = 8;
+  constexpr std::size_t kFewestBytes = 2 * kMiB;
   const Guard guard(lock_);
   Blocks::Entry* entry = FreesInOrderOn(stream) ? blocks_->FindUnflagged(block) : nullptr;
   if (entry == nullptr) return false;
   const auto& timeline = static_cast<const EagerTimeline&>(*timeline_);
-  if (timeline.wants_fences() || commons_->fence_bare_frees ||
-      (entry->bytes > kLargestSmallBlock && entry->bytes > held_bytes() / kSharesInLane)) {
+  NoteUse({block, block + blocks_->rounding().Footprint(entry->bytes)}, Blocks::ZoneOf(*entry),
+          timeline.next_tick());
+  if (timeline.wants_fences() || commons_->fence_bare_frees || unfenced_.is_full() ||
+      unfenced_.bytes() > std::max(held_bytes() / kSharesInLane, kFewestBytes)) {
     to_fence = shared_stream_->timeline;
   }
-  NoteUse(Blocks::ZoneOf(*entry), timeline.next_tick());
   CountFree(entry->bytes);
   blocks_->ReleaseUnder4GiB(*entry);
   return true;
+}
+
+bool Lane::HasUnfencedFrees() const {
+  const Tick last = std::ranges::max(last_use_);
+  return ordered_ && last > timeline_->now() && !timeline_->Passed(last);
+}
+
+void Lane::NoteUse(Range range, Zone zone, Tick tick) {
+  if (ordered_ && tick > timeline_->now()) {
+    if (!HasUnfencedFrees()) unfenced_.Clear();
+    unfenced_.Add(range);
+  }
+  NoteUse(zone, tick);
 }
 
 Address Lane::Allocate(const Allocator* arena, const Request& request, Zone zone,
@@ -226,7 +241,7 @@ std::optional<Points> Lane::FindPending(std::size_t bytes) {
 void Lane::Add(const Extent& extent, Zone zone, Tick tick) {
   const Guard guard(lock_);
   blocks_->Add(extent, zone);
-  NoteUse(zone, tick);
+  NoteUse(extent.range, zone, tick);
   Recount();
   OfferAsDonor();
 }
@@ -236,6 +251,29 @@ void Lane::Recall(Zone zone, std::size_t at_least, Deferred<Range>::Batch& recal
   recalled.items = blocks_->RemoveFreeGranules(zone, at_least);
   recalled.after = PointsAt(last_use_[zone]);
   recalled.bytes = held_bytes_[zone] - blocks_->held_bytes(zone);
+  Recount();
+}
+
+void Lane::RecallFenced(Zone zone, std::size_t at_least, Deferred<Range>::Batch& recalled) {
+  const Guard guard(lock_);
+  if (!ordered_) return;
+  const Tick fenced = timeline_->now();
+  if (last_use_[zone] <= fenced || !HasUnfencedFrees()) return;
+  std::vector<Range> ranges;
+  for (const Range& free : blocks_->FreeRanges(zone, at_least)) {
+    if (free.size() >= at_least) unfenced_.AppendRestOf(free.Granules(), ranges);
+  }
+  recalled.after = PointsAt(fenced);
+  recalled.items.reserve(ranges.size());
+  for (const Range& range : ranges) {
+    if (!Succeeds([&] {
+          lock_.AssumeHeld();
+          return blocks_->RemoveIfFree(range, zone);
+        }))
+      break;
+    recalled.items.push_back(range);
+    recalled.bytes += range.size();
+  }
   Recount();
 }
 

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "lib/arena/live_ledger.h"
+#include "lib/arena/unfenced_ranges.h"
 #include "lib/base/biased_lock.h"
 #include "lib/base/intrusive_queue.h"
 #include "lib/placement/blocks.h"
@@ -102,6 +103,8 @@ class alignas(64) Lane {
   // Moves the whole granules of each free range with `at_least` bytes into an empty batch. They may
   // still be in use until the batch's points have passed.
   void Recall(Zone zone, std::size_t at_least, Deferred<Range>::Batch& recalled);
+  // The same for only those that a fence covers already. It does nothing if all are.
+  void RecallFenced(Zone zone, std::size_t at_least, Deferred<Range>::Batch& recalled);
   // Gives up exactly these granules if they are free, and with `only_idle`, idle. Returns what they
   // wait for.
   std::optional<Points> Surrender(Range granules, Zone zone, bool only_idle);
@@ -153,6 +156,9 @@ class alignas(64) Lane {
   void NoteUse(Zone zone, Tick tick) USMM_REQUIRES(lock_) {
     last_use_[zone] = std::max(last_use_[zone], tick);
   }
+  // As NoteUse, for memory that may be freed with no fence.
+  void NoteUse(Range range, Zone zone, Tick tick) USMM_REQUIRES(lock_);
+  bool HasUnfencedFrees() const USMM_REQUIRES(lock_);
   Points PointsAt(Tick tick) const USMM_REQUIRES(lock_);
   void Recount() USMM_REQUIRES(lock_);
   // The entry of the block that starts there, if it is live, or else if it is parked.
@@ -184,6 +190,7 @@ class alignas(64) Lane {
   std::shared_ptr<StreamState> shared_stream_ USMM_GUARDED_BY(lock_);
   Deferred<Address> inbox_;  // Only its counts of bytes are read without the lock.
   Relaxed<std::size_t> parked_bytes_;
+  UnfencedRanges unfenced_ USMM_GUARDED_BY(lock_);  // Stale unless HasUnfencedFrees.
   // Of the blocks marked Blocks::kNoted.
   std::unordered_map<Address, SharedNotes> notes_ USMM_GUARDED_BY(lock_);
 };

@@ -54,8 +54,8 @@ Result<Address> Arena::Reclaim(const Request& request, bool from_any_zone) {
       }
       CollectRecalled();
       if (request.attempt == Request::Attempt::kFirst) GiveBack(lane);
+      recalled_.ListAwaited(awaited);  // It can throw, so it comes before a block is placed.
       Result<Address> block = Borrow(lane, request, from_any_zone);
-      recalled_.ListAwaited(awaited);
       if (IsSettled(block) || !first_round || awaited.empty()) return block;
     }
     LetFencesFinish(std::move(awaited));
@@ -73,17 +73,19 @@ void Arena::TakeSurplus(Lane& donor) {
 
 void Arena::Recall(Lane& lane, Zone zone, std::size_t at_least) {
   if (lane.held_bytes(zone) == 0 || lane.free_bytes() < at_least) return;
-  Deferred<Range>::Node node = NewNode<Deferred<Range>::Batches>();
-  Deferred<Range>::Batch& batch = node.mapped();
-  lane.Recall(zone, at_least, batch);
-  if (batch.items.empty()) return;
-  const absl::Cleanup keep_the_rest = [&] {
-    if (!batch.items.empty()) recalled_.Add(std::move(node));
-  };
-  Poll(batch.after);
-  for (; !batch.items.empty() && AllPassed(batch.after); batch.items.pop_back()) {
-    heap_.idle().Insert(batch.items.back());
-    batch.bytes -= batch.items.back().size();
+  for (const auto recall : {&Lane::RecallFenced, &Lane::Recall}) {
+    Deferred<Range>::Node node = NewNode<Deferred<Range>::Batches>();
+    Deferred<Range>::Batch& batch = node.mapped();
+    (lane.*recall)(zone, at_least, batch);
+    if (batch.items.empty()) continue;
+    const absl::Cleanup keep_the_rest = [&] {
+      if (!batch.items.empty()) recalled_.Add(std::move(node));
+    };
+    Poll(batch.after);
+    for (; !batch.items.empty() && AllPassed(batch.after); batch.items.pop_back()) {
+      heap_.idle().Insert(batch.items.back());
+      batch.bytes -= batch.items.back().size();
+    }
   }
 }
 

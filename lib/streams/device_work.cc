@@ -205,12 +205,13 @@ void DeviceStreams::ReturnContext(std::shared_ptr<DeviceStreams> device,
 
 bool DeviceStreams::KnowsBareHandlesBesides(const StreamState* stream) const {
   if (captures_ == nullptr) return false;
-  std::size_t known = 0;
   for (const auto& device : Matching(key_, /*whole_family=*/true)) {
     const Lock lock(device->mutex_);
-    known += device->bare_.size();
+    for (const auto& [key, other] : device->bare_) {
+      if (other.get() != stream && other.use_count() > 1) return true;
+    }
   }
-  return known > (stream != nullptr && stream->is_bare() ? 1 : 0);
+  return false;
 }
 
 bool DeviceStreams::IsAloneFor(Kind kind) const {

@@ -28,8 +28,7 @@ testing::AssertionResult PeakedWithin(const Pool& pool, double factor, std::size
          << stats.peak_live_bytes / kMiB << " MiB live";
 }
 
-// A bare handle's frees may hold up to 64 MiB before the whole device is fenced for them.
-std::size_t Slack(Form form) { return form == Form::kBareHandle ? 96 * kMiB : 32 * kMiB; }
+constexpr std::size_t kFewPages = 32 * kMiB;
 
 void FreeAllIdle(const Device& device, const std::vector<void*>& blocks) {
   device.Synchronize().value();
@@ -57,7 +56,11 @@ TEST_P(Waste, StreamsThatPeakInTurnShareOnePeak) {
       for (int round = 0; round < 2; ++round) {
         for (const Caller& caller : callers) Burst(pool, caller, largest, random);
       }
-      EXPECT_TRUE(PeakedWithin(pool, 1.25, Slack(form))) << form << ", blocks up to " << largest;
+      // Any of the other handles could be capturing unseen, so slabs go back only much later.
+      const bool spares_captures = form == Form::kBareHandle && !variant().pages();
+      EXPECT_TRUE(spares_captures ? PeakedWithin(pool, 2, 256 * kMiB + largest)
+                                  : PeakedWithin(pool, 1.25, kFewPages))
+          << form << ", blocks up to " << largest;
       FreeAllIdle(device(), held);
     }
   }
@@ -73,7 +76,7 @@ TEST_P(Waste, StreamsThatPeakAndCloseShareOnePeak) {
       held.push_back(*caller.Allocate(pool, 1000));
       Burst(pool, caller, 4 * kMiB, random);
     }
-    EXPECT_TRUE(PeakedWithin(pool, 1.25, Slack(form))) << form;
+    EXPECT_TRUE(PeakedWithin(pool, 1.25, kFewPages)) << form;
     FreeAllIdle(device(), held);
   }
 }
@@ -137,7 +140,7 @@ TEST_P(Waste, AGrowingBufferStaysNearItsPeak) {
     for (const std::size_t step : {100 * kKiB, kMiB, 3 * kMiB + 512}) {
       const Pool pool = NewPool();
       GrowBuffer(device(), pool, form, step, Busy::kNever);
-      EXPECT_TRUE(PeakedWithin(pool, 1.25, Slack(form))) << form << ", steps of " << step;
+      EXPECT_TRUE(PeakedWithin(pool, 1.25, kFewPages)) << form << ", steps of " << step;
     }
   }
 }
@@ -154,7 +157,7 @@ TEST_P(Waste, AGrowingBufferTakesAFewTimesItsPeakOnADeviceThatIsNeverIdle) {
   for (const Form form : kStreamForms) {
     const Pool pool = NewPool();
     GrowBuffer(device(), pool, form, 3 * kMiB, Busy::kAlways);
-    EXPECT_TRUE(PeakedWithin(pool, variant().pages() ? 1.25 : 8, Slack(form))) << form;
+    EXPECT_TRUE(PeakedWithin(pool, variant().pages() ? 1.25 : 8, kFewPages)) << form;
   }
 }
 
@@ -183,7 +186,7 @@ TEST_P(Waste, SmallSurvivorsHoldLittleAfterATrim) {
 }
 
 // The side stream is always two copies behind the host, and is never idle.
-TEST_P(Waste, OffloadedBlocksComeBackAsTheirCopiesFinish) {
+TEST_P(PageWaste, OffloadedBlocksComeBackAsTheirCopiesFinish) {
   constexpr std::size_t kLargest = 96 * kMiB;
   constexpr std::size_t kCopiesInFlight = 2;
   for (const Form form : kStreamForms) {
