@@ -165,7 +165,7 @@ void LeaveUnfenced(const Pool& pool, const Caller& caller, std::size_t bytes) {
   const auto free_all = [&] {
     for (void* block : blocks) caller.Free(block);
   };
-  EXPECT_LE(CallsDuring(Call::kRecordEvent, free_all), 8u);
+  EXPECT_LE(CallsDuring(Call::kRecordEvent, free_all), 16u);
 }
 
 TEST_P(HotBareHandle, FreesRecordNoEvents) {

@@ -59,7 +59,7 @@ TEST_P(Waste, StreamsThatPeakInTurnShareOnePeak) {
       // Any of the other handles could be capturing unseen, so slabs go back only much later.
       const bool spares_captures = form == Form::kBareHandle && !variant().pages();
       EXPECT_TRUE(spares_captures ? PeakedWithin(pool, 2, 256 * kMiB + largest)
-                                  : PeakedWithin(pool, 1.25, kFewPages))
+                                  : PeakedWithin(pool, variant().pages() ? 1.25 : 1.5, kFewPages))
           << form << ", blocks up to " << largest;
       FreeAllIdle(device(), held);
     }

@@ -61,7 +61,7 @@ class LaneTest : public testing::Test {
   const std::shared_ptr<FakeBackend> backend = std::make_shared<FakeBackend>();
   const std::shared_ptr<DeviceStreams> device =
       std::make_shared<DeviceStreams>(backend, "fake", nullptr);
-  const Arena arena{*backend, {}};
+  const Arena arena{*device, {}};
   const TestStream own{*device};
   const TestStream other{*device};
   Lane::Commons commons;
