@@ -82,7 +82,7 @@ target_include_directories(usmm_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${P
 target_compile_definitions(usmm_objects PRIVATE USMM_VERSION="${PROJECT_VERSION}")
 target_compile_options(usmm_objects PRIVATE -fno-semantic-interposition)
 # Packing the fast path's small stores into vectors defeats the forwarding of stores to loads.
-set_source_files_properties(front/memory.cc arena/arena.cc arena/lane.cc
+set_source_files_properties(front/memory.cc front/pool.cc arena/arena.cc arena/lane.cc
   PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
 target_link_libraries(usmm_objects PUBLIC
   absl::btree absl::cleanup absl::flat_hash_map absl::flat_hash_set

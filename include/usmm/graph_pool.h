@@ -44,7 +44,8 @@ class USMM_API GraphPool {
 
   // Adds the capture that `stream` is in, with all of that capture's streams. From now on it reuses
   // the device memory that the pool's earlier captures have freed. The caller promises that the
-  // pool's graphs run one at a time, and after any other work on the pool's blocks.
+  // pool's graphs run one at a time, and after any other work on the pool's blocks. A launch may
+  // overwrite the blocks of graphs that were captured later, so read their results first.
   //
   // Joining again does nothing. It is kInvalidArgument if the stream is not capturing or the
   // capture is in another graph pool, and kWrongDevice for a stream of another device.

@@ -11,10 +11,16 @@ namespace usmm::internal {
 
 // The CPU may write to host and shared blocks as soon as it has them, out of any stream's order.
 Arena::Arena(DeviceStreams& device, const Options& options)
-    : device_(device),
+    : lanes_({.arena = this,
+              .rounding = options.rounding,
+              .ordered = options.heap.kind == Kind::kDevice,
+              .allows_hits = options.allows_hits,
+              .needed_after_fork = device.backend().survives_fork_and_exit()}),
+      device_(device),
       backend_(device.backend()),
       kind_(options.heap.kind),
       annotations_(options.checker),
+      rounding_(options.rounding),
       heap_(backend_, options.heap,
             {.on_acquire = [this](Range memory) { annotations_.Acquired(memory); },
              .on_release =
@@ -22,15 +28,9 @@ Arena::Arena(DeviceStreams& device, const Options& options)
                    annotations_.Releasing(memory);
                    Disown(memory.Granules());
                  }}),
-      rounding_(options.rounding),
-      lanes_({.arena = this,
-              .rounding = rounding_,
-              .ordered = options.heap.kind == Kind::kDevice,
-              .allows_hits = options.allows_hits,
-              .needed_after_fork = backend_.survives_fork_and_exit()}),
       mutex_(backend_.survives_fork_and_exit()),
       limit_(options.limit) {
-  lanes_.commons().fence_bare_frees = options.release_threshold != kUnlimited;
+  lanes_.commons().has_release_threshold = options.release_threshold != kUnlimited;
 }
 
 // A reset frees slabs behind the arena's back, and another may have their addresses by now.
@@ -42,12 +42,6 @@ void Arena::Disown(Range memory) {
       (void)OwnerMap::Set({granule, granule + kGranule}, nullptr);
     }
   }
-}
-
-[[gnu::flatten]] void* Arena::TryAllocate(StreamKey key, StreamState* /*stream*/,
-                                          std::size_t bytes) {
-  Lane* lane = lanes_.Hint(key);
-  return ToPointer(lane != nullptr ? lane->TryAllocate(this, key, bytes) : 0);
 }
 
 bool Arena::TryFreeByAddress(const StreamState& stream, Address block) {
@@ -149,6 +143,7 @@ Result<void> Arena::Reserve(std::size_t bytes, WaitBudget& /*budget*/) {
   const Need need = {bytes, rounding_.unit, kLargeZone};
   USMM_TRY(heap_.Grow(need, {.limit = limit_, .headroom = kUnlimited}, {}, gained));
   initial_bytes_ = heap_.reserved_bytes();
+  NoteReservedBytes();
   return {};
 }
 
@@ -165,9 +160,14 @@ Result<std::size_t> Arena::Trim(std::size_t bytes_to_keep, bool may_wait) {
     for (Lane* lane : lanes_.all()) lane->ShrinkTables();
   }
   USMM_ASSIGN(const std::size_t released, heap_.Release(excess, may_wait));
+  NoteReservedBytes();
   // With no slab that waits for an idle device, a later try would gain nothing.
   if (recalled_.bytes() == 0 && !heap_.release_would_wait()) trim_wanted_ = kUnlimited;
   return released;
+}
+
+void Arena::NoteReservedBytes() {
+  lanes_.commons().near_limit = heap_.reserved_bytes() > limit_ / 2;
 }
 
 Allocator::ReleaseNeeds Arena::release_needs() {
@@ -188,11 +188,12 @@ bool Arena::SetLimit(std::size_t bytes) {
   const Lock supply(heap_.supply_mutex);
   if (heap_.reserved_bytes() > bytes) return false;
   limit_ = bytes;
+  NoteReservedBytes();
   return true;
 }
 
 Result<void> Arena::SetReleaseThreshold(std::size_t bytes) {
-  lanes_.commons().fence_bare_frees = bytes != kUnlimited;
+  lanes_.commons().has_release_threshold = bytes != kUnlimited;
   return {};
 }
 

@@ -1,6 +1,7 @@
 // The arena strategy: one heap, and a lane for each stream that borrows from it.
 //
-// A hit stays inside the lane. A miss takes these steps, none of which waits for work:
+// A hit stays inside the lane. A miss takes these steps, which wait for the driver's own calls
+// and for new fences, and never for queued work:
 //   refill.cc   the lane's own pending frees, and the heap's idle memory
 //   reclaim.cc  if the waste rule allows no growth, the memory of other lanes
 //   grow.cc     growth, with page moves or freed slabs to pay for what the rule does not allow
@@ -11,6 +12,7 @@
 #ifndef USMM_LIB_ARENA_ARENA_H_
 #define USMM_LIB_ARENA_ARENA_H_
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -19,6 +21,7 @@
 
 #include "lib/arena/annotations.h"
 #include "lib/arena/lane_table.h"
+#include "lib/arena/waste_rule.h"
 #include "lib/backing/heap.h"
 #include "lib/base/mutex.h"
 #include "lib/strategy/allocator.h"
@@ -42,15 +45,25 @@ class Arena final : public Allocator {
 
   // These three look in every arena of the process. The first two are the hits of a free, on a
   // Stream and on a bare handle that are not capturing. If they return false, they did nothing.
-  static bool TryFree(const StreamState& stream, Address block) {
-    Lane* lane = FreeHint(stream.key).load(std::memory_order_acquire);
-    return (lane != nullptr && lane->TryFreeBiased(stream.key, block)) ||
-           TryFreeByAddress(stream, block);
+  static bool TryFreeBiased(StreamKey stream, Address block) {
+    Lane* lane = FreeHint(stream).load(std::memory_order_acquire);
+    return lane != nullptr && lane->TryFreeBiased(stream, block);
   }
+  static bool TryFreeByAddress(const StreamState& stream, Address block);
   static bool TryFreeBare(StreamKey stream, NativeStream handle, Address block);
   static Block Locate(Address address);
 
-  void* TryAllocate(StreamKey key, StreamState* stream, std::size_t bytes) override;
+  void* TryAllocateBiased(StreamKey key, std::size_t bytes) {
+    Lane* lane = lanes_.Hint(key);
+    return lane != nullptr ? ToPointer(lane->AllocateBiased(this, key, bytes)) : nullptr;
+  }
+  void* TryAllocate(StreamKey key, StreamState* /*stream*/, std::size_t bytes) override {
+    Lane* lane = lanes_.Hint(key);
+    if (lane == nullptr) [[unlikely]] {
+      return nullptr;
+    }
+    return ToPointer(lane->TryAllocate(this, key, bytes));
+  }
   Result<void*> Allocate(const Request& request) override;
   void* AllocateWithoutGrowing(const Request& request) override;
   void* AllocateBehindPending(const Request& request) override;
@@ -85,15 +98,19 @@ class Arena final : public Allocator {
     static constinit std::array<std::atomic<Lane*>, 4096> hints = {};
     return hints[stream % hints.size()];
   }
-  static bool TryFreeByAddress(const StreamState& stream, Address block);
 
   // Whether there is a block, or an error that more memory would not cure.
   static bool IsSettled(const Result<Address>& block) {
     return block ? *block != 0 : block.code() != ErrorCode::kOutOfMemory;
   }
+  // A lane borrows a share of what it holds, so that a run of small requests makes few misses.
+  static std::size_t LoanFor(const Lane& lane, Zone zone) {
+    return std::min(lane.held_bytes(zone) / 8, 16 * kMiB);
+  }
   Need NeedOf(const Request& request) const {
     return {rounding_.Footprint(request.bytes), request.alignment, rounding_.ZoneOf(request.bytes)};
   }
+  void NoteReservedBytes() USMM_REQUIRES(heap_.supply_mutex);
   void Disown(Range memory);
   void* Announce(Address block, const Request& request);
 
@@ -107,17 +124,18 @@ class Arena final : public Allocator {
       USMM_REQUIRES(mutex_);
   // Hands the lane the recalled memory that its own stream may use at once.
   void GiveBack(Lane& lane) USMM_REQUIRES(mutex_);
-  void GiveRecalled(Lane& lane, absl::FunctionRef<bool(const Points&)> is_safe, Tick tick)
-      USMM_REQUIRES(mutex_);
+  // For Deferred::Drain: adds a recalled range that is safe as of the lane's `tick`.
+  std::size_t GiveRecalled(Lane& lane, Range range, const Points& after, Tick tick);
   Result<void> AddToLane(Lane& lane, Range range, Tick tick);
 
   // reclaim.cc
   Result<Address> Reclaim(const Request& request, bool from_any_zone = false);
-  void TakeSurplus(Lane& donor) USMM_REQUIRES(mutex_);
-  void Recall(Lane& lane, Zone zone, std::size_t at_least) USMM_REQUIRES(mutex_);
+  void TakeSurplus(Lane& donor, Points& awaited) USMM_REQUIRES(mutex_);
+  // Says whether there was anything.
+  bool Recall(Lane& lane, Zone zone) USMM_REQUIRES(mutex_);
   void RecallAllOf(Lane& lane) USMM_REQUIRES(mutex_);
   void RecallAll(const Lane* except) USMM_REQUIRES(mutex_);
-  void CollectRecalled() USMM_REQUIRES(mutex_);
+  void CollectRecalled(Reach reach) USMM_REQUIRES(mutex_);
   bool IsFarTooLarge() const;
   // Waits for fences that may only be new, and not for work.
   void LetFencesFinish(Points points) const;
@@ -135,16 +153,17 @@ class Arena final : public Allocator {
       USMM_REQUIRES(heap_.supply_mutex);
   Result<void> GrowOnce(Lane& lane, const Need& need, const Allowance& allowance)
       USMM_REQUIRES(heap_.supply_mutex);
+  void KeepBackRest(const Lane& lane, const Need& need, std::vector<Range>& gained);
   Result<Address> PlaceWhenFull(Lane& lane, const Request& request, const Error& failure)
       USMM_REQUIRES(heap_.supply_mutex);
 
+  LaneTable lanes_;
   DeviceStreams& device_;
   Backend& backend_;
   const Kind kind_;
   Annotations annotations_;
-  Heap heap_;
   const Rounding rounding_;
-  LaneTable lanes_;
+  Heap heap_;
 
   Mutex mutex_;
   Deferred<Range> recalled_;  // Out of their lanes, and not yet idle. Only its counts need no lock.
@@ -152,7 +171,7 @@ class Arena final : public Allocator {
   std::size_t next_host_ USMM_GUARDED_BY(mutex_) = 0;
 
   std::size_t limit_ USMM_GUARDED_BY(heap_.supply_mutex);
-  std::size_t strain_ USMM_GUARDED_BY(heap_.supply_mutex) = 0;  // As in ToleratedBytes.
+  Strain strain_ USMM_GUARDED_BY(heap_.supply_mutex);
   // The number of lanes at which spent ones are next looked for.
   Relaxed<std::size_t> retire_at_;
   // The peak of live bytes when a trim was last wanted.

@@ -1,6 +1,7 @@
 // The last steps of a miss: the waste rule, growth, and what is tried when growth fails.
 
 #include <algorithm>
+#include <bit>
 #include <tuple>
 #include <utility>
 
@@ -16,10 +17,6 @@ namespace {
 constexpr std::size_t kSmallestGrowth = 2 * kMiB;
 
 constexpr std::size_t kFewLanes = 8;
-
-bool IsInGraph(const Lane& lane) {
-  return lane.stream() != nullptr && lane.stream()->type == StreamState::Type::kCapture;
-}
 
 }  // namespace
 
@@ -37,6 +34,8 @@ Result<Address> Arena::Replenish(const Request& request) {
     lane = &lanes_.Open(request.stream_state());
     if (const Address block = must_pay ? PlaceAsGuest(*lane, request) : 0) return block;
   }
+  allowance.small_page = std::clamp(std::bit_floor(lane->held_bytes(kSmallZone) / 32),
+                                    kSmallestGrowth, 4 * kSmallestGrowth);
   if (must_pay && !heap_.maps_pages()) PayWithSlabs(*lane, request, allowance);
   Result<Address> block = GrowAndPlace(*lane, request, need.zone, allowance);
   if (block && *block == 0) return Replenish(request);
@@ -64,7 +63,7 @@ std::size_t Arena::Headroom(const Request& request) {
 void Arena::PayWithSlabs(Lane& lane, const Request& request, Allowance& allowance) {
   std::vector<std::tuple<std::size_t, Address, Address, Zone>> own_slabs;
   for (const Zone zone : kAllZones) {
-    if (IsInGraph(lane)) break;
+    if (lane.in_graph()) break;
     for (const Range& free : lane.FreeRanges(zone, kSmallestGrowth / 2)) {
       const Range own = free.Granules();
       if (own.empty()) continue;
@@ -97,7 +96,7 @@ void Arena::PayWithSlabs(Lane& lane, const Request& request, Allowance& allowanc
   }
   // Slabs that will not go stay where they are, and a trim reports why.
   const Result<std::size_t> released = heap_.Release(owed, may_release);
-  if (released && *released > 0) ++strain_;
+  if (released && *released > 0) ++strain_.payments;
   allowance.headroom = Headroom(request);
   if (allowance.headroom >= growth) return;
 
@@ -137,7 +136,7 @@ Result<void> Arena::GrowOnce(Lane& lane, const Need& need, const Allowance& allo
   Holdings holdings;
   if (heap_.maps_pages()) {
     // A graph's memory stays where it is, with its contents.
-    const bool pays = allowance.headroom < need.bytes + 2 * kSmallestGrowth && !IsInGraph(lane);
+    const bool pays = allowance.headroom < need.bytes + 2 * kSmallestGrowth && !lane.in_graph();
     // A lane can have very many holes, and small ones matter only when memory has run out.
     const std::size_t at_least = allowance.tight ? kGranule : kSmallestGrowth / 2;
     for (const Zone zone : kAllZones) {
@@ -162,7 +161,16 @@ Result<void> Arena::GrowOnce(Lane& lane, const Need& need, const Allowance& allo
     recalled_.Add(std::move(node));
   };
   const Result<std::size_t> moved = heap_.Grow(need, allowance, holdings, gained.items);
-  if (moved) strain_ += *moved;
+  NoteReservedBytes();
+  if (moved && *moved > 0) {
+    strain_.payments += *moved;
+    if (lane.ordered() && !allowance.scattered && !allowance.tight)
+      strain_.NoteMoves(*moved, lanes_.Stats().allocations);
+  }
+  if (moved && gained.after.empty() &&
+      (need.zone == kSmallZone || lane.in_graph() || allowance.scattered)) {
+    KeepBackRest(lane, need, gained.items);
+  }
   for (const Tick tick = gained.after.empty() ? 0 : gained.after.front().tick;
        !gained.items.empty(); gained.items.pop_back()) {
     USMM_TRY(AddToLane(lane, gained.items.back(), tick));
@@ -171,12 +179,29 @@ Result<void> Arena::GrowOnce(Lane& lane, const Need& need, const Allowance& allo
   return {};
 }
 
+// One free makes all of a lane's free memory wait for its stream, or its graph. So of idle memory
+// it gets no more than a loan, unless it is likely to be the only lane that needs any.
+void Arena::KeepBackRest(const Lane& lane, const Need& need, std::vector<Range>& gained) {
+  if (gained.empty()) return;
+  const Address begin = AlignUp(std::ranges::min(gained, {}, &Range::begin).begin, need.alignment);
+  const Address end = AlignUp(begin + std::max(need.bytes, LoanFor(lane, need.zone)), kGranule);
+  for (std::size_t i = gained.size(); i-- > 0;) {
+    if (gained[i].end <= end) continue;
+    heap_.idle().Insert(gained[i].Clip({end, UINTPTR_MAX}));
+    gained[i].end = end;
+    if (gained[i].empty()) gained.erase(gained.begin() + static_cast<std::ptrdiff_t>(i));
+  }
+}
+
 Result<Address> Arena::PlaceWhenFull(Lane& lane, const Request& request, const Error& failure) {
   {
     const Lock lock(mutex_);
     // Emptying every lane for a request that cannot fit would only slow the next ones.
-    if (lanes_.commons().ledger.CountLive() + request.bytes > limit_) return failure;
-    RecallAll(/*except=*/heap_.moves_busy_pages() || IsInGraph(lane) ? &lane : nullptr);
+    if (lanes_.commons().ledger.CountLive() + request.bytes > limit_ &&
+        lanes_.Stats().live_bytes + request.bytes > limit_) {
+      return failure;
+    }
+    RecallAll(/*except=*/heap_.moves_busy_pages() || lane.in_graph() ? &lane : nullptr);
     if (Result<Address> block = Borrow(lane, request, /*from_any_zone=*/true); IsSettled(block)) {
       return block;
     }

@@ -41,7 +41,8 @@ bool Lane::TryFreeOn(const StreamState& stream, Address block) {
   return true;
 }
 
-bool Lane::TryFreeBare(StreamKey stream, Address block, std::shared_ptr<Timeline>& to_fence) {
+[[gnu::flatten]] bool Lane::TryFreeBare(StreamKey stream, Address block,
+                                        std::shared_ptr<Timeline>& to_fence) {
   // A larger share of the lane is worth a fence before anyone has asked for it.
   constexpr std::size_t kSharesInLane = 8;
   constexpr std::size_t kFewestBytes = 2 * kMiB;
@@ -51,7 +52,8 @@ bool Lane::TryFreeBare(StreamKey stream, Address block, std::shared_ptr<Timeline
   const auto& timeline = static_cast<const EagerTimeline&>(*timeline_);
   NoteUse({block, block + blocks_->rounding().Footprint(entry->bytes)}, Blocks::ZoneOf(*entry),
           timeline.next_tick());
-  if (timeline.wants_fences() || commons_->fence_bare_frees || unfenced_.is_full() ||
+  if (timeline.wants_fences() || commons_->has_release_threshold || commons_->near_limit ||
+      unfenced_.is_full() ||
       unfenced_.bytes() > std::max(held_bytes() / kSharesInLane, kFewestBytes)) {
     to_fence = shared_stream_->timeline;
   }
@@ -201,10 +203,10 @@ Block Lane::Locate(Address address) {
   return entry != nullptr ? Describe(*entry) : Block{Block::State::kFreed};
 }
 
-bool Lane::AcceptPending(absl::FunctionRef<bool(const Points&)> is_safe, Tick tick) {
+bool Lane::AcceptPending(absl::FunctionRef<bool(const Points&)> is_safe, Tick tick, Reach reach) {
   Deferred<Address>::Batches batches;
   const Guard guard(lock_);
-  batches = inbox_.Take(is_safe);
+  batches = inbox_.Take(is_safe, reach);
   for (const auto& [key, batch] : batches) {
     for (const Address block : batch.items) {
       Blocks::Entry& entry = blocks_->Find(block);
@@ -216,18 +218,23 @@ bool Lane::AcceptPending(absl::FunctionRef<bool(const Points&)> is_safe, Tick ti
   return !batches.empty();
 }
 
-bool Lane::Collect() {
-  if (inbox_.bytes() == 0) return false;
-  Points awaited;
-  ListAwaited(awaited);
-  Poll(awaited);
-  return AcceptPending(AllPassed, /*tick=*/0);
+// With few queues in reach, it goes on to the next for as long as it finds something.
+bool Lane::Collect(Reach reach) {
+  bool any = false;
+  for (bool found = true; found && inbox_.bytes() > 0; found &= reach == Reach::kNextFew) {
+    Points awaited;
+    ListAwaited(awaited, reach);
+    Poll(awaited);
+    found = AcceptPending(AllPassed, /*tick=*/0, reach);
+    any |= found;
+  }
+  return any;
 }
 
-void Lane::ListAwaited(Points& awaited) {
+void Lane::ListAwaited(Points& awaited, Reach reach) {
   if (inbox_.bytes() == 0) return;
   const Guard guard(lock_);
-  inbox_.ListAwaited(awaited);
+  inbox_.ListAwaited(awaited, reach);
 }
 
 std::optional<Points> Lane::FindPending(std::size_t bytes) {
@@ -246,22 +253,22 @@ void Lane::Add(const Extent& extent, Zone zone, Tick tick) {
   OfferAsDonor();
 }
 
-void Lane::Recall(Zone zone, std::size_t at_least, Deferred<Range>::Batch& recalled) {
+void Lane::Recall(Zone zone, Deferred<Range>::Batch& recalled) {
   const Guard guard(lock_);
-  recalled.items = blocks_->RemoveFreeGranules(zone, at_least);
+  recalled.items = blocks_->RemoveFreeGranules(zone);
   recalled.after = PointsAt(last_use_[zone]);
   recalled.bytes = held_bytes_[zone] - blocks_->held_bytes(zone);
   Recount();
 }
 
-void Lane::RecallFenced(Zone zone, std::size_t at_least, Deferred<Range>::Batch& recalled) {
+void Lane::RecallFenced(Zone zone, Deferred<Range>::Batch& recalled) {
   const Guard guard(lock_);
   if (!ordered_) return;
   const Tick fenced = timeline_->now();
   if (last_use_[zone] <= fenced || !HasUnfencedFrees()) return;
   std::vector<Range> ranges;
-  for (const Range& free : blocks_->FreeRanges(zone, at_least)) {
-    if (free.size() >= at_least) unfenced_.AppendRestOf(free.Granules(), ranges);
+  for (const Range& free : blocks_->FreeRanges(zone, kGranule)) {
+    unfenced_.AppendRestOf(free.Granules(), ranges);
   }
   recalled.after = PointsAt(fenced);
   recalled.items.reserve(ranges.size());
@@ -337,9 +344,7 @@ std::size_t Lane::held_bytes() const {
 }
 
 std::size_t Lane::graph_bytes() const {
-  const StreamState* stream = stream_;
-  const bool of_living_graph = stream != nullptr && stream->type == StreamState::Type::kCapture &&
-                               !Now(stream->timeline).passed();
+  const bool of_living_graph = in_graph() && !Now(stream()->timeline).passed();
   return inbox_.graph_bytes() + (of_living_graph ? free_bytes() : 0);
 }
 

@@ -34,11 +34,14 @@ class alignas(64) Lane {
   struct Commons {
     const Allocator* arena = nullptr;
     Rounding rounding;
-    Relaxed<bool> fence_bare_frees;  // Idle memory has to be able to go back unasked.
+    // With either, memory has to be able to change hands unasked, so every bare free is fenced.
+    Relaxed<bool> has_release_threshold;
+    Relaxed<bool> near_limit;
     // The rest is written by many threads, so it lies away from what hits read.
     alignas(64) LiveLedger ledger;
-    Queue donors;  // Lanes that have gained free memory since the arena last looked at them.
-    Queue hosts;   // Lanes whose holes may suit a guest.
+    Queue donors;   // Lanes that have gained free memory since the arena last looked at them.
+    Queue waiters;  // Lanes that still had pending frees then.
+    Queue hosts;    // Lanes whose holes may suit a guest.
   };
 
   struct Options {
@@ -56,6 +59,8 @@ class alignas(64) Lane {
 
   // For the default alignment.
   Address TryAllocate(const Allocator* arena, StreamKey stream, std::size_t bytes);
+  // The same, only for the thread that the lock favours.
+  Address AllocateBiased(const Allocator* arena, StreamKey stream, std::size_t bytes);
   // A free on the lane's own Stream, by the thread that its lock is biased to.
   bool TryFreeBiased(StreamKey stream, Address block);
   // A free on any Stream that is not capturing.
@@ -88,23 +93,24 @@ class alignas(64) Lane {
   // The inbox.
 
   // Frees the blocks whose work has finished, and says whether there were any.
-  bool Collect();
-  void ListAwaited(Points& awaited);
+  bool Collect(Reach reach = Reach::kAll);
+  void ListAwaited(Points& awaited, Reach reach = Reach::kAll);
   // What some batch with at least `bytes` waits for.
   std::optional<Points> FindPending(std::size_t bytes);
   // Frees the blocks for whose points `is_safe` holds: the lane's stream is ordered after them, as
   // of its `tick`. Says whether there were any.
-  bool AcceptPending(absl::FunctionRef<bool(const Points&)> is_safe, Tick tick);
+  bool AcceptPending(absl::FunctionRef<bool(const Points&)> is_safe, Tick tick,
+                     Reach reach = Reach::kAll);
 
   // Memory.
 
   // Adds memory that is idle once the lane's stream has passed `tick`.
   void Add(const Extent& extent, Zone zone, Tick tick);
-  // Moves the whole granules of each free range with `at_least` bytes into an empty batch. They may
+  // Moves a zone's whole free granules into an empty batch. They may
   // still be in use until the batch's points have passed.
-  void Recall(Zone zone, std::size_t at_least, Deferred<Range>::Batch& recalled);
+  void Recall(Zone zone, Deferred<Range>::Batch& recalled);
   // The same for only those that a fence covers already. It does nothing if all are.
-  void RecallFenced(Zone zone, std::size_t at_least, Deferred<Range>::Batch& recalled);
+  void RecallFenced(Zone zone, Deferred<Range>::Batch& recalled);
   // Gives up exactly these granules if they are free, and with `only_idle`, idle. Returns what they
   // wait for.
   std::optional<Points> Surrender(Range granules, Zone zone, bool only_idle);
@@ -121,6 +127,10 @@ class alignas(64) Lane {
   const Allocator* arena() const { return arena_; }
   StreamKey key() const { return key_; }
   const StreamState* stream() const { return stream_; }
+  bool in_graph() const {
+    const StreamState* stream = stream_;
+    return stream != nullptr && stream->type == StreamState::Type::kCapture;
+  }
   bool ordered() const { return ordered_; }
   std::size_t held_bytes(Zone zone) const { return held_bytes_[zone]; }
   std::size_t held_bytes() const;
@@ -134,6 +144,7 @@ class alignas(64) Lane {
   std::size_t live_blocks() const { return SaturatingSub(allocations_, frees_); }
 
   void OfferAsDonor() { commons_->donors.Push(donor_link_); }
+  void NoteAsWaiter() { commons_->waiters.Push(waiter_link_); }
   void OfferAsHost() { commons_->hosts.Push(host_link_); }
 
   // How many of its stream's blocks have been guests of other lanes. The arena keeps this.
@@ -182,6 +193,7 @@ class alignas(64) Lane {
   std::optional<Blocks> blocks_ USMM_GUARDED_BY(lock_);
 
   Commons* commons_ = nullptr;
+  Queue::Link waiter_link_{this};
   Queue::Link host_link_{this};
   bool allows_hits_ USMM_GUARDED_BY(lock_) = false;
   Relaxed<bool> ordered_;
@@ -198,16 +210,25 @@ class alignas(64) Lane {
 // The biased paths make no call, which spares them a stack frame.
 
 inline Address Lane::TryAllocate(const Allocator* arena, StreamKey stream, std::size_t bytes) {
-  if (const BiasedLock::BiasedGuard biased(lock_);
-      biased && Serves(arena, stream) && account_.CanAddQuietly(bytes)) [[likely]] {
-    lock_.AssumeHeld();
-    if (const Address block = blocks_->TryAllocate(bytes)) [[likely]] {
-      allocations_ += 1;
-      account_.AddQuietly(bytes);
-      return block;
-    }
+  const Address block = AllocateBiased(arena, stream, bytes);
+  if (block != 0) [[likely]] {
+    return block;
   }
   return AllocateUnbiased(arena, stream, bytes);
+}
+
+inline Address Lane::AllocateBiased(const Allocator* arena, StreamKey stream, std::size_t bytes) {
+  const BiasedLock::BiasedGuard biased(lock_);
+  if (!biased || !Serves(arena, stream) || !account_.CanAddQuietly(bytes)) [[unlikely]] {
+    return 0;
+  }
+  lock_.AssumeHeld();
+  const Address block = blocks_->TryAllocate(bytes);
+  if (block != 0) [[likely]] {
+    allocations_ += 1;
+    account_.AddQuietly(bytes);
+  }
+  return block;
 }
 
 inline bool Lane::TryFreeBiased(StreamKey stream, Address block) {

@@ -76,6 +76,7 @@ void Lane::Recycle() {
     stream = std::move(shared_stream_);
     account_.Close();
     commons_->donors.Remove(donor_link_);
+    commons_->waiters.Remove(waiter_link_);
     commons_->hosts.Remove(host_link_);
     blocks_.reset();
     arena_ = nullptr;

@@ -20,13 +20,13 @@ using Clock = std::chrono::steady_clock;
 
 void LiveLedger::ResetPeak() {
   const std::lock_guard lock(mutex_);
-  while (listed_ != nullptr) Reclaim();
+  while (listed_ != nullptr) TakeBackRoom();
   peak_ = ceilings_;
 }
 
 std::size_t LiveLedger::CountLive() {
   const std::lock_guard lock(mutex_);
-  while (listed_ != nullptr) Reclaim();
+  while (listed_ != nullptr) TakeBackRoom();
   return ceilings_;
 }
 
@@ -41,7 +41,7 @@ void LiveLedger::Raise(Account& account) {
   absl::InlinedVector<Account*, kSharers> sharers = {&account};
   while (listed_ != nullptr && (ceilings_ > peak_ || sharers.size() < kSharers)) {
     if (listed_ != &account && sharers.size() < kSharers) sharers.push_back(listed_);
-    Reclaim();
+    TakeBackRoom();
   }
   peak_ = std::max(peak(), ceilings_);
 
@@ -70,7 +70,7 @@ void LiveLedger::Offer(Account& account) {
 
 void LiveLedger::Close(Account& account) {
   const std::lock_guard lock(mutex_);
-  while (account.listed_) Reclaim();
+  while (account.listed_) TakeBackRoom();
   SetCeiling(account, 0);
 }
 
@@ -86,7 +86,7 @@ void LiveLedger::SetCeiling(Account& account, std::size_t ceiling) {
   account.alarm_ = ceiling;
 }
 
-void LiveLedger::Reclaim() {
+void LiveLedger::TakeBackRoom() {
   Account& account = *std::exchange(listed_, listed_->next_);
   account.listed_ = false;
   SetCeiling(account, account.live());

@@ -58,7 +58,8 @@ class LiveLedger {
 
   std::size_t peak() const { return peak_; }
   void ResetPeak();
-  // The live bytes of all accounts. Each that had room to spare has to ask for it again.
+  // The live bytes of all accounts, but for frees in flight. Each that had room to spare has to ask
+  // for it again.
   std::size_t CountLive();
 
  private:
@@ -70,7 +71,7 @@ class LiveLedger {
   void List(Account& account);
   void SetCeiling(Account& account, std::size_t ceiling);
   // Takes the first listed account's room away.
-  void Reclaim();
+  void TakeBackRoom();
 
   std::mutex mutex_;
   Account* listed_ = nullptr;

@@ -12,7 +12,8 @@
 namespace usmm::internal {
 namespace {
 
-constexpr std::size_t kWholePage = 2 * kMiB;
+// How many lanes in a row may have only unfinished frees before the search gives up on the rest.
+constexpr int kMostWaitersInVain = 32;
 
 // A guest has no hits, so a stream that goes on allocating soon gets memory of its own, and a lane
 // with much memory is not disturbed by any.
@@ -34,27 +35,40 @@ Address TryHost(Lane& host, const Request& request, Points& busy) {
 
 }  // namespace
 
-// It looks only at lanes that have freed something since it last did, so its cost is at most in
-// proportion to the frees, however many lanes there are.
+// It looks at the lanes that have freed something since it last did, and at a few whose frees were
+// unfinished then. So its cost is in proportion to the frees, however many lanes there are.
 Result<Address> Arena::Reclaim(const Request& request, bool from_any_zone) {
-  Lane::Queue& donors = lanes_.commons().donors;
+  Lane::Commons& commons = lanes_.commons();
   for (bool first_round = true;; first_round = false) {
     Points awaited;
     {
       const Lock lock(mutex_);
       Lane& lane = lanes_.Open(request.stream_state());
-      for (std::size_t left = donors.size(); left > 0; --left) {
-        Lane& donor = *donors.Pop();
-        absl::Cleanup look_again = [&] { donor.OfferAsDonor(); };
-        donor.Collect();
-        donor.ListAwaited(awaited);
-        if (&donor == &lane) continue;
-        TakeSurplus(donor);
-        if (donor.pending_bytes() == 0) std::move(look_again).Cancel();
+      // A lane that collects something becomes a donor.
+      int in_vain = 0;
+      for (std::size_t left = commons.waiters.size(); left > 0 && in_vain < kMostWaitersInVain;
+           --left) {
+        Lane& waiter = *commons.waiters.Pop();
+        const absl::Cleanup look_again = [&] {
+          if (waiter.pending_bytes() > 0) waiter.NoteAsWaiter();
+        };
+        in_vain = waiter.Collect(Reach::kNextFew) ? 0 : in_vain + 1;
+        waiter.ListAwaited(awaited, Reach::kNextFew);
       }
-      CollectRecalled();
+      for (std::size_t left = commons.donors.size(); left > 0; --left) {
+        Lane& donor = *commons.donors.Pop();
+        absl::Cleanup look_again = [&] { donor.OfferAsDonor(); };
+        donor.Collect(Reach::kNextFew);
+        donor.ListAwaited(awaited, Reach::kNextFew);
+        if (donor.pending_bytes() > 0) donor.NoteAsWaiter();
+        if (&donor == &lane) continue;
+        TakeSurplus(donor, awaited);
+        std::move(look_again).Cancel();
+      }
+      CollectRecalled(Reach::kNextFew);
       if (request.attempt == Request::Attempt::kFirst) GiveBack(lane);
-      recalled_.ListAwaited(awaited);  // It can throw, so it comes before a block is placed.
+      recalled_.ListAwaited(
+          awaited, Reach::kNextFew);  // It can throw, so it comes before a block is placed.
       Result<Address> block = Borrow(lane, request, from_any_zone);
       if (IsSettled(block) || !first_round || awaited.empty()) return block;
     }
@@ -62,22 +76,26 @@ Result<Address> Arena::Reclaim(const Request& request, bool from_any_zone) {
   }
 }
 
-void Arena::TakeSurplus(Lane& donor) {
-  if (donor.free_bytes() < kGranule) return;
-  Recall(donor, kLargeZone, kGranule);
+void Arena::TakeSurplus(Lane& donor, Points& awaited) {
+  bool gave = Recall(donor, kLargeZone);
   const bool closed = donor.stream() != nullptr && donor.stream()->closed;
-  const std::size_t working =
-      closed ? 0 : WorkingBytes(donor.live_blocks(), donor.held_bytes(kSmallZone));
-  Recall(donor, kSmallZone, donor.free_bytes() > working ? kGranule : kWholePage);
+  if (closed ||
+      donor.free_bytes() > WorkingBytes(donor.live_blocks(), donor.held_bytes(kSmallZone))) {
+    gave |= Recall(donor, kSmallZone);
+  }
+  if (!gave) return;
+  for (Point& point : donor.LastFree()) awaited.push_back(std::move(point));
 }
 
-void Arena::Recall(Lane& lane, Zone zone, std::size_t at_least) {
-  if (lane.held_bytes(zone) == 0 || lane.free_bytes() < at_least) return;
+bool Arena::Recall(Lane& lane, Zone zone) {
+  if (lane.held_bytes(zone) == 0 || lane.free_bytes() < kGranule) return false;
+  bool any = false;
   for (const auto recall : {&Lane::RecallFenced, &Lane::Recall}) {
     Deferred<Range>::Node node = NewNode<Deferred<Range>::Batches>();
     Deferred<Range>::Batch& batch = node.mapped();
-    (lane.*recall)(zone, at_least, batch);
+    (lane.*recall)(zone, batch);
     if (batch.items.empty()) continue;
+    any = true;
     const absl::Cleanup keep_the_rest = [&] {
       if (!batch.items.empty()) recalled_.Add(std::move(node));
     };
@@ -87,29 +105,35 @@ void Arena::Recall(Lane& lane, Zone zone, std::size_t at_least) {
       batch.bytes -= batch.items.back().size();
     }
   }
+  return any;
 }
 
 void Arena::RecallAllOf(Lane& lane) {
   lane.Collect();
-  for (const Zone zone : kAllZones) Recall(lane, zone, kGranule);
+  for (const Zone zone : kAllZones) Recall(lane, zone);
 }
 
 void Arena::RecallAll(const Lane* except) {
-  CollectRecalled();
+  CollectRecalled(Reach::kAll);
   for (Lane* lane : lanes_.all()) {
     if (lane != except) RecallAllOf(*lane);
   }
 }
 
-void Arena::CollectRecalled() {
-  if (recalled_.bytes() == 0) return;
-  Points awaited;
-  recalled_.ListAwaited(awaited);
-  Poll(awaited);
-  recalled_.Drain(AllPassed, [&](Range range, const Points&) {
-    heap_.idle().Insert(range);
-    return range.size();
-  });
+// With few queues in reach, it goes on to the next for as long as it finds something.
+void Arena::CollectRecalled(Reach reach) {
+  for (bool found = true; found && recalled_.bytes() > 0; found &= reach == Reach::kNextFew) {
+    Points awaited;
+    recalled_.ListAwaited(awaited, reach);
+    Poll(awaited);
+    found = false;
+    const auto make_idle = [&](Range range, const Points&) {
+      heap_.idle().Insert(range);
+      found = true;
+      return range.size();
+    };
+    recalled_.Drain(AllPassed, make_idle, reach);
+  }
 }
 
 bool Arena::IsFarTooLarge() const {
@@ -128,10 +152,8 @@ void Arena::LetFencesFinish(Points points) const {
 }
 
 Address Arena::PlaceAsGuest(Lane& lane, const Request& request) {
-  const StreamState* stream = lane.stream();
   if (request.bytes > kGranule / 2 || lane.held_bytes(kSmallZone) > 0 ||
-      lane.blocks_sent_away >= kMostBlocksSentAway ||
-      (stream != nullptr && stream->type == StreamState::Type::kCapture)) {
+      lane.blocks_sent_away >= kMostBlocksSentAway || lane.in_graph()) {
     return 0;
   }
   // A host that cannot serve leaves the queue, so the cost is at most in proportion to the loans.

@@ -2,19 +2,13 @@
 
 #include <algorithm>
 #include <mutex>
+#include <new>
 
 #include "lib/arena/arena.h"
 #include "lib/arena/owner_map.h"
 #include "lib/base/try.h"
 
 namespace usmm::internal {
-namespace {
-
-// A lane borrows a share of what it holds, so that a run of small requests makes few misses.
-constexpr std::size_t kLoansInLane = 8;
-constexpr std::size_t kLargestLoan = 16 * kMiB;
-
-}  // namespace
 
 Result<Address> Arena::Place(const Request& request) {
   if (const Address block = PlaceInLane(request)) return block;
@@ -48,13 +42,13 @@ Address Arena::PlaceInLane(const Request& request) {
   if (lane == nullptr) return 0;
   const Zone zone = rounding_.ZoneOf(request.bytes);
   const Address block = lane->Allocate(this, request, zone);
-  return block == 0 && lane->Collect() ? lane->Allocate(this, request, zone) : block;
+  return block == 0 && lane->Collect(Reach::kNextFew) ? lane->Allocate(this, request, zone) : block;
 }
 
 Result<Address> Arena::Refill(const Request& request) {
   const Lock lock(mutex_);
   Lane& lane = lanes_.Open(request.stream_state());
-  CollectRecalled();
+  CollectRecalled(Reach::kNextFew);
   // After running out, this stream's own memory may be on its way to the heap, to be given back.
   if (request.attempt == Request::Attempt::kFirst || heap_.moves_busy_pages()) GiveBack(lane);
   lane.DrainCacheFor(request.bytes);
@@ -65,7 +59,7 @@ Result<Address> Arena::Refill(const Request& request) {
 Result<Address> Arena::Borrow(Lane& lane, const Request& request, bool from_any_zone) {
   Need need = NeedOf(request);
   const Zone own_zone = need.zone;
-  const std::size_t wanted = std::min(lane.held_bytes(own_zone) / kLoansInLane, kLargestLoan);
+  const std::size_t wanted = LoanFor(lane, own_zone);
   Address block = lane.Allocate(this, request, own_zone);
   const auto take = [&](const Extent& loan) -> Result<void> {
     USMM_TRY(OwnerMap::Set(loan.range, &lane));
@@ -87,20 +81,21 @@ Result<Address> Arena::Borrow(Lane& lane, const Request& request, bool from_any_
 void Arena::GiveBack(Lane& lane) {
   if (!lane.ordered()) return;
   const Timeline& timeline = *lane.stream()->timeline;
+  const auto give = [&](Range range, const Points& after) {
+    return GiveRecalled(lane, range, after, timeline.now());
+  };
+  if (!lane.in_graph()) return recalled_.DrainQueueOf(timeline, give);
+  // A graph pool's earlier captures may have used other streams, whose points have not passed.
   const auto precedes = [&](const Points& after) { return AllPrecede(after, timeline); };
-  // A graph pool's earlier captures may have used other streams, whose points never pass by then.
-  const bool in_graph = timeline.source() == Timeline::Source::kGraph;
-  GiveRecalled(lane, precedes, in_graph ? timeline.now() : 0);
-  if (in_graph) lane.AcceptPending(precedes, timeline.now());
+  recalled_.Drain(precedes, give);
+  lane.AcceptPending(precedes, timeline.now());
 }
 
-void Arena::GiveRecalled(Lane& lane, absl::FunctionRef<bool(const Points&)> is_safe, Tick tick) {
-  recalled_.Drain(is_safe, [&](Range range, const Points& after) {
-    const bool own = !after.empty() && after.front().timeline == lane.stream()->timeline;
-    // The map has had entries for these granules, so setting them cannot fail.
-    (void)AddToLane(lane, range, own ? after.front().tick : tick);
-    return range.size();
-  });
+std::size_t Arena::GiveRecalled(Lane& lane, Range range, const Points& after, Tick tick) {
+  const bool own = !after.empty() && after.front().timeline == lane.stream()->timeline;
+  // It fails only if the host has no memory for the map of owners.
+  if (!AddToLane(lane, range, own ? after.front().tick : tick)) throw std::bad_alloc();
+  return range.size();
 }
 
 Result<void> Arena::AddToLane(Lane& lane, Range range, Tick tick) {
@@ -142,7 +137,9 @@ void* Arena::AllocateBehindPending(const Request& request) {
     if (std::ranges::none_of(batch.items, fits)) continue;
     after = batch.after;
     if (const std::optional<Tick> tick = order_behind(after)) {
-      GiveRecalled(lane, is_ordered, *tick);
+      recalled_.Drain(is_ordered, [&](Range range, const Points& points) {
+        return GiveRecalled(lane, range, points, *tick);
+      });
       return allocate(lane);
     }
   }

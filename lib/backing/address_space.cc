@@ -52,12 +52,13 @@ Result<Range> AddressSpace::Extend(const Need& need, std::size_t limit) {
   }
 }
 
-void AddressSpace::Clear() {
-  for (const Region& region : regions_) {
+void AddressSpace::RemoveIf(absl::FunctionRef<bool(Range)> is_unused) {
+  std::erase_if(regions_, [&](const Region& region) {
+    if (!is_unused(region.range)) return false;
     mapper_.Unreserve(ToPointer(region.range.begin), region.range.size() + granularity_);
     g_reserved_addresses -= region.range.size();
-  }
-  regions_.clear();
+    return true;
+  });
 }
 
 }  // namespace usmm::internal

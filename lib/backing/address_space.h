@@ -1,13 +1,14 @@
 // The addresses that one pool has reserved for its pages.
 //
 // A page that moves needs vacant addresses, so a pool reserves several times what it can hold. But
-// all pools together leave most of the process's addresses to the program.
+// beyond a share of the process's addresses, pools reserve only as they grow.
 #ifndef USMM_LIB_BACKING_ADDRESS_SPACE_H_
 #define USMM_LIB_BACKING_ADDRESS_SPACE_H_
 
 #include <cstddef>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "lib/backing/supply.h"
 
 namespace usmm::internal {
@@ -28,8 +29,8 @@ class AddressSpace {
   // Adds a region that can meet the need, in a pool that may hold `limit` bytes. kUnsupported if no
   // addresses are to be had.
   Result<Range> Extend(const Need& need, std::size_t limit);
-  // Nothing may be mapped any more.
-  void Clear();
+  // Gives back regions. Nothing may be mapped in those.
+  void RemoveIf(absl::FunctionRef<bool(Range)> is_unused);
 
   const std::vector<Region>& regions() const { return regions_; }
 

@@ -73,7 +73,10 @@ std::size_t Heap::CountReserved() const {
 }
 
 void Heap::Recount() {
+  constexpr std::size_t kMostOldAddressesPerByte = 16;
   reserved_bytes_ = CountReserved();
+  too_many_old_addresses_ =
+      pages_ && pages_->table().old_address_bytes() > kMostOldAddressesPerByte * reserved_bytes();
   peak_reserved_bytes_ = std::max(peak_reserved_bytes(), reserved_bytes());
 }
 

@@ -47,7 +47,9 @@ class Heap {
 
   // Whether it grows by pages, and whether those can move while work still uses them.
   bool maps_pages() const { return maps_pages_; }
-  bool moves_busy_pages() const { return maps_pages_ && can_map_twice_; }
+  bool moves_busy_pages() const {
+    return maps_pages_ && can_map_twice_ && !too_many_old_addresses_;
+  }
   Range SlabAround(Address address) const { return slabs_.SlabAround(address); }
   bool release_would_wait() const { return slabs_.free_waits() && slabs_.AnyIdle(); }
 
@@ -68,6 +70,7 @@ class Heap {
   const bool pages_only_;
   bool can_map_twice_ = false;
   bool pages_work_ USMM_GUARDED_BY(supply_mutex) = false;
+  Relaxed<bool> too_many_old_addresses_ = false;  // They pile up behind a stalled stream.
   Relaxed<bool> maps_pages_ = false;
   Relaxed<std::size_t> reserved_bytes_;
   Relaxed<std::size_t> peak_reserved_bytes_;

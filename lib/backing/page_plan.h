@@ -11,7 +11,7 @@
 
 namespace usmm::internal {
 
-// Addresses that the block may use.
+// Addresses that the block may use. Spans that touch lie in one region, so a block may cross them.
 struct Span {
   Range range;
   bool vacant = false;  // Or else it is free memory.

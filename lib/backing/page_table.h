@@ -38,6 +38,8 @@ class PageTable {
   Result<void> SetPeerAccess(const std::shared_ptr<Backend>& peer, bool allowed);
 
   std::size_t bytes() const { return bytes_; }
+  std::size_t old_address_bytes() const { return old_addresses_.bytes(); }
+  bool IsVacant(Range range) const { return !mapped_.Overlaps(range); }
   bool HasPageAt(Address address) const { return pages_.contains(address); }
   // The pages that lie wholly inside `range`, by address.
   std::vector<Range> PagesWithin(Range range) const;
@@ -56,8 +58,7 @@ class PageTable {
   };
   struct OldAddress {
     Range range;
-    Physical* page =
-        nullptr;  // It is not released, and its node stays in place, while this exists.
+    Physical* page = nullptr;  // Its node stays in place while this exists.
   };
   using Pages = std::map<Address, Physical>;
 

@@ -34,7 +34,7 @@ Pages::Pages(Backend& backend, PageMapper& mapper, std::size_t capacity, IdleMem
       table_(mapper, events) {}
 
 Pages::~Pages() {
-  if (table_.bytes() == 0) addresses_.Clear();
+  addresses_.RemoveIf([&](Range region) { return table_.IsVacant(region); });
 }
 
 Result<std::size_t> Pages::Grow(const Need& need, const Allowance& allowance,
@@ -90,24 +90,26 @@ Result<PagePlan> Pages::Plan(const Need& need, const Allowance& allowance, const
     plan = PlanPages(need, spans, spare, allowance.headroom, granularity_);
   }
   if (plan->growth_bytes > allowance.room()) return NoRoom(plan->growth_bytes, allowance);
-  if (!plan->growth.empty() && !allowance.tight) ShapeLastPage(*plan, spans, allowance);
+  if (!plan->growth.empty() && !allowance.tight) ShapeLastPage(need, *plan, spans, allowance);
   return *std::move(plan);
 }
 
-void Pages::ShapeLastPage(PagePlan& plan, const std::vector<Span>& spans,
+void Pages::ShapeLastPage(const Need& need, PagePlan& plan, const std::vector<Span>& spans,
                           const Allowance& allowance) const {
   Range& last = plan.growth.back();
   if (last.end < plan.window.end) return;
   // Where the granularity is finer than a step, growth is rounded up if there is room.
   const auto vacant = std::ranges::find_if(
       spans, [&](const Span& span) { return span.range.Contains(last.begin); });
-  const std::size_t step = std::min(kStep, std::bit_floor(allowance.limit / 16 + 1));
+  const std::size_t step = std::min(need.zone == kSmallZone ? allowance.small_page : kStep,
+                                    std::bit_floor(allowance.limit / 16 + 1));
   const std::size_t room = AlignDown(allowance.room() - plan.growth_bytes, granularity_);
   last.end = std::min({AlignUp(last.end, step), vacant->range.end, last.end + room});
 
   // The next block begins in the rest of this page, and may outlive this one. So the page is small.
   const Range shared = {last.end - std::max(kStep, granularity_), last.end};
-  if (last.size() < 4 * shared.size() || last.end == plan.window.end) return;
+  if (need.zone == kSmallZone || last.size() < 4 * shared.size() || last.end == plan.window.end)
+    return;
   last.end = shared.begin;
   plan.growth.push_back(shared);
 }
@@ -140,12 +142,17 @@ std::vector<SparePage> Pages::SparePagesIn(const std::vector<Piece>& pieces) con
 
 std::vector<Span> Pages::SpansFor(Zone zone, const Holdings& holdings) const {
   std::vector<Span> spans;
+  const std::vector<Range> idle = idle_.Ranges(zone);
   for (const AddressSpace::Region& region : addresses_.regions()) {
     if (region.zone != zone) continue;
     for (const Range& range : table_.VacantWithin(region.range)) spans.push_back({range, true});
+    // The pool may have slabs too, and no block can span two of those.
+    for (const std::vector<Range>* free : {&idle, &holdings.free[zone]}) {
+      for (const Range& range : *free) {
+        if (region.range.Contains(range.begin)) spans.push_back({range});
+      }
+    }
   }
-  for (const Range& range : idle_.Ranges(zone)) spans.push_back({range});
-  for (const Range& range : holdings.free[zone]) spans.push_back({range});
   SortByAddress(spans);
   // Another thread may have recalled some of the holdings since they were listed.
   Address end = 0;
@@ -168,8 +175,9 @@ std::size_t Pages::ChoosePageSize(const Need& need, const Allowance& allowance) 
   }
   const std::size_t reach = std::min(attainable_, allowance.limit);
   const bool roomy = allowance.limit == capacity_ && reach > allowance.reserved + capacity_ / 3;
+  const std::size_t least = need.zone == kSmallZone ? allowance.small_page : kStep;
   std::size_t bytes =
-      std::min(std::max(need.bytes, kStep), std::clamp(need.bytes / 16, 16 * kMiB, 64 * kMiB));
+      std::min(std::max(need.bytes, least), std::clamp(need.bytes / 16, 16 * kMiB, 128 * kMiB));
   if (!roomy) bytes = std::min(bytes, std::clamp(need.bytes / 64, reach / 4096, reach / 256));
   if (allowance.scattered) bytes = std::min(bytes, 8 * kMiB);
   if (allowance.tight) bytes = std::min(bytes, (allowance.reserved + need.bytes) / 4096);
@@ -247,6 +255,11 @@ Result<void> Pages::Release(std::size_t bytes) {
     };
     USMM_TRY(table_.Release(page.range.begin));
   }
+  addresses_.RemoveIf([&](Range region) {
+    if (!table_.IsVacant(region)) return false;
+    idle_.RemoveRegion(region);
+    return true;
+  });
   return {};
 }
 

@@ -51,7 +51,7 @@ class Pages {
   std::vector<Span> SpansFor(Zone zone, const Holdings& holdings) const;
   Result<PagePlan> Plan(const Need& need, const Allowance& allowance, const Holdings& holdings,
                         const std::vector<Piece>& movable);
-  void ShapeLastPage(PagePlan& plan, const std::vector<Span>& spans,
+  void ShapeLastPage(const Need& need, PagePlan& plan, const std::vector<Span>& spans,
                      const Allowance& allowance) const;
 
   std::size_t ChoosePageSize(const Need& need, const Allowance& allowance);

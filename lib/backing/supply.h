@@ -26,10 +26,16 @@ struct Allowance {
   std::size_t reserved = 0;
   std::size_t limit = 0;     // On reserved bytes.
   std::size_t headroom = 0;  // The growth that the waste rule allows. Idle pages pay for the rest.
-  bool tight = false;        // Memory has run out: take only the need, in small pages.
-  bool scattered = false;    // Many streams share the pool, and leave its memory in many pieces.
-  bool stranded = false;     // Slabs that hold no block could not go back to pay for it.
-  std::size_t excess = 0;    // How far the pool was beyond the rule, before any slabs went back.
+  // Memory has run out: take only the need, in small pages.
+  bool tight = false;
+  // Many streams share the pool, and leave its memory in many pieces.
+  bool scattered = false;
+  // Slabs that hold no block could not go back to pay for the growth.
+  bool stranded = false;
+  // What growth for a small block is rounded to.
+  std::size_t small_page = 2 * kMiB;
+  // How far the pool was beyond the rule, before any slabs went back.
+  std::size_t excess = 0;
 
   std::size_t room() const { return SaturatingSub(limit, reserved); }
 };
@@ -37,8 +43,8 @@ struct Allowance {
 // The free memory of the one who has the need, which its own earlier work may still be using.
 struct Holdings {
   PerZone<std::vector<Range>> free;
-  // Takes some of those granules from their holder, and returns what they wait for. Empty if they
-  // are no longer free, or may not move. Unset if none may move.
+  // Takes some of those granules from their holder and returns what they wait for, or nullopt if
+  // it cannot have them any more. If the function itself is null, the holdings must not move.
   std::function<std::optional<Points>(Range, Zone)> surrender;
 };
 

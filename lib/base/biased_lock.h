@@ -74,12 +74,16 @@ class USMM_LOCKABLE BiasedLock {
  private:
   ThreadSlot* EnterBiased() {
     ThreadSlot* slot = favoured_.load(std::memory_order_acquire);
-    if (slot->thread != system::ThisThread()) return nullptr;
+    if (slot->thread != system::ThisThread()) [[unlikely]] {
+      return nullptr;
+    }
     slot->inside.store(this, std::memory_order_release);
     std::atomic_signal_fence(std::memory_order_seq_cst);
     slot->entries.store(slot->entries.load(std::memory_order_relaxed) + 1,
                         std::memory_order_relaxed);
-    if (favoured_.load(std::memory_order_relaxed) == slot) return slot;
+    if (favoured_.load(std::memory_order_relaxed) == slot) [[likely]] {
+      return slot;
+    }
     slot->inside.store(nullptr, std::memory_order_release);
     return nullptr;
   }

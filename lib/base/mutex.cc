@@ -67,7 +67,7 @@ class ForkHandlers {
     return true;
   }
 
-  void UnlockUpTo(const Mutex* end) {
+  void UnlockUpTo(const Mutex* end) USMM_UNCHECKED_LOCKING {
     for (Mutex* mutex = first_; mutex != end; mutex = mutex->next_) mutex->unlock();
   }
 

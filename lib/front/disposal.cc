@@ -15,8 +15,8 @@ using SharedStream = std::shared_ptr<StreamState>;
 // outside it. This is what stands for that work, or null.
 SharedStream WorkBeforeCapture(const Block& block, const ResolvedStream& stream) {
   const std::uint64_t capture = stream.state->capture;
-  const bool same_capture = block.stream != nullptr && block.stream->capture == capture;
-  if (!stream.off_limits && (capture == 0 || same_capture)) return nullptr;
+  const bool same_group = block.stream != nullptr && block.stream->capture == capture;
+  if (!stream.off_limits && (capture == 0 || same_group)) return nullptr;
   if (stream.named != nullptr) return stream.named->shared_from_this();
   // A bare handle that cannot be fenced now never can be, so its whole device stands in for it.
   return std::make_shared<StreamState>(StreamState::Type::kAnonymous, stream.state->device,

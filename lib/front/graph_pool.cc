@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "lib/base/host_heap.h"
 #include "lib/base/try.h"
 #include "lib/front/access.h"
 #include "lib/front/pool_state.h"
@@ -16,11 +17,17 @@ namespace internal {
 // What the handles share. It is the first hold on the group's lifetime.
 struct GraphPoolState {
   explicit GraphPoolState(std::shared_ptr<DeviceState> owner) : device(std::move(owner)) {}
-  ~GraphPoolState() { group->lifetime()->Release(); }
+  // The memory may next be needed inside a capture, where no fence can be recorded.
+  ~GraphPoolState() {
+    group->lifetime()->Release();
+    if (device->streams().IsUsable())
+      IfHeapAllows([&] { RequestFencesAndPoll(group->lifetime()->extensions()); });
+  }
 
   const std::shared_ptr<DeviceState> device;
   const std::shared_ptr<CaptureGroup> group =
       std::make_shared<CaptureGroup>(std::make_shared<GraphLifetime>());
+  Mutex join_mutex{/*needed_after_fork=*/false};  // So that captures that overlap see each other.
 };
 
 }  // namespace internal
@@ -36,14 +43,16 @@ Result<GraphPool> Device::CreateGraphPool() const {
 }
 
 Result<void> GraphPool::Join(StreamRef stream) const {
+  USMM_TRY(state_->device->streams().CheckDriver());
   internal::DeviceStreams& device = Access::Unwrap(stream).device;
   if (&device != &state_->device->streams()) {
     return Error(ErrorCode::kWrongDevice,
                  absl::StrCat("wrong device: the stream is not from the Device (",
                               state_->device->info().id, ") that created the graph pool"));
   }
+  const internal::Lock lock(state_->join_mutex);
   return device.JoinCapture(Access::Unwrap(stream), Access::HandleOf(stream),
-                            Access::IsBorrowed(stream), state_->group);
+                            Access::IsBorrowed(stream), state_->group, !blocks().empty());
 }
 
 std::vector<GraphPool::Block> GraphPool::blocks() const {

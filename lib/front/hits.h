@@ -14,31 +14,49 @@
 
 namespace usmm::internal {
 
-// Null on a miss.
+// Nearly every hit is on a Stream, in an arena, by the thread that the lane's lock favours. These
+// two serve only that case. They make no call, so an entry point that tries them first and then
+// hands over to an out-of-line function needs no stack frame.
+
+inline void* TryAllocateBiased(const PoolState& pool, std::size_t bytes, std::size_t alignment,
+                               StreamRef stream) {
+  const StreamState& state = Access::Unwrap(stream);
+  if (!state.used || !pool.MayHitAtOnce(bytes, alignment, state.watched) || state.MayBeDiverted())
+      [[unlikely]] {
+    return nullptr;
+  }
+  return pool.arena() != nullptr ? pool.arena()->TryAllocateBiased(state.key, bytes) : nullptr;
+}
+
+inline bool TryFreeBiased(Address block, StreamRef stream) {
+  const StreamState& state = Access::Unwrap(stream);
+  if (!state.used || AnyProcessFlag() || state.MayBeDiverted()) [[unlikely]] {
+    return false;
+  }
+  return Arena::TryFreeBiased(state.key, block);
+}
+
+// Every hit. Null on a miss.
 inline void* TryAllocate(const PoolState& pool, std::size_t bytes, std::size_t alignment,
                          StreamRef stream) {
   StreamState& state = Access::Unwrap(stream);
-  if (!pool.MayHit(bytes, alignment, state.watched)) return nullptr;
-  if (state.type != StreamState::Type::kBorrowed) [[likely]] {
-    return state.MayBeDiverted() ? nullptr : pool.allocator().TryAllocate(state.key, &state, bytes);
-  }
+  if (!pool.MayHit(bytes, alignment, state.watched) || state.MayBeDiverted()) return nullptr;
+  if (state.type != StreamState::Type::kBorrowed) return pool.TryAllocate(state.key, &state, bytes);
   const StreamKey key = state.device.KeyForHit(Access::HandleOf(stream));
-  return key != kNoStream ? pool.allocator().TryAllocate(key, nullptr, bytes) : nullptr;
+  return key != kNoStream ? pool.TryAllocate(key, nullptr, bytes) : nullptr;
 }
 
 // A free does not name its pool, so each strategy is asked whether the block is its own.
 inline bool TryFree(Address block, StreamRef stream) {
   StreamState& state = Access::Unwrap(stream);
   if (AnyProcessFlag()) return false;
-  // The stand-in for bare handles is never marked as used.
-  if (state.used) [[likely]] {
-    return !state.MayBeDiverted() &&
-           (Arena::TryFree(state, block) || DriverAllocator::TryFree(state, block));
+  if (state.type == StreamState::Type::kBorrowed) {
+    const NativeStream handle = Access::HandleOf(stream);
+    const StreamKey key = state.device.KeyForHit(handle);
+    return key != kNoStream && Arena::TryFreeBare(key, handle, block);
   }
-  if (state.type != StreamState::Type::kBorrowed) return false;
-  const NativeStream handle = Access::HandleOf(stream);
-  const StreamKey key = state.device.KeyForHit(handle);
-  return key != kNoStream && Arena::TryFreeBare(key, handle, block);
+  if (!state.used || state.MayBeDiverted()) return false;
+  return Arena::TryFreeByAddress(state, block) || DriverAllocator::TryFree(state, block);
 }
 
 }  // namespace usmm::internal

@@ -28,8 +28,8 @@ Result<void> FreeChecked(void* pointer, FreeForm form, const StreamRef* stream) 
   return block.pool->Free(block, form, stream);
 }
 
-// Keeps the general path, and the stack that it needs, out of the hit.
-[[gnu::noinline]] Result<void> FreeInGeneral(void* block, StreamRef stream) {
+[[gnu::noinline]] Result<void> FreeOutOfLine(void* block, StreamRef stream) {
+  if (internal::TryFree(ToAddress(block), stream)) return {};
   return FreeChecked(block, FreeForm::kOnStream, &stream);
 }
 
@@ -43,10 +43,10 @@ std::optional<PointerInfo> Describe(const Located& block) {
 }  // namespace
 
 [[gnu::flatten]] Result<void> FreeAsync(void* block, StreamRef stream) {
-  if (internal::TryFree(ToAddress(block), stream)) [[likely]] {
+  if (internal::TryFreeBiased(ToAddress(block), stream)) [[likely]] {
     return {};
   }
-  return FreeInGeneral(block, stream);
+  return FreeOutOfLine(block, stream);
 }
 
 std::uint64_t internal::SerialOf(const Pool& pool) { return Access::Unwrap(pool).serial(); }
@@ -61,7 +61,8 @@ Result<void> internal::FreeInDestructor(void* block, std::uint64_t pool_serial,
   // No reset destroys the default stream's handle, so its frees need not ask the driver about one.
   const StreamState& state = Access::Unwrap(*stream);
   const bool handle_lives = &state == &state.device.default_stream() || state.device.IsUsable();
-  return handle_lives ? FreeAsync(block, *stream) : FreeInGeneral(block, *stream);
+  const StreamRef on = *stream;
+  return handle_lives ? FreeAsync(block, on) : FreeChecked(block, FreeForm::kOnStream, &on);
 }
 
 Result<void> Free(void* block) { return FreeChecked(block, FreeForm::kPlain, nullptr); }

@@ -21,9 +21,9 @@ constexpr std::size_t kDefaultRowAlignment = 512;
 // How long a trim waits for work that is about to finish.
 constexpr std::chrono::milliseconds kTrimPatience(5);
 
-// Keeps the general path, and the stack that it needs, out of the hit.
-[[gnu::noinline]] Result<void*> AllocateInGeneral(PoolState& pool, std::size_t bytes,
+[[gnu::noinline]] Result<void*> AllocateOutOfLine(PoolState& pool, std::size_t bytes,
                                                   std::size_t alignment, StreamRef stream) {
+  if (void* block = internal::TryAllocate(pool, bytes, alignment, stream)) return block;
   return pool.Allocate(bytes, alignment, &stream);
 }
 
@@ -64,10 +64,10 @@ Result<void> ZeroAtOnce(const PoolState& pool, void* block, std::size_t bytes) {
 
 [[gnu::flatten]] Result<void*> Pool::AllocateAsync(std::size_t bytes, StreamRef stream,
                                                    std::size_t alignment) const {
-  if (void* block = internal::TryAllocate(*state_, bytes, alignment, stream)) [[likely]] {
+  if (void* block = internal::TryAllocateBiased(*state_, bytes, alignment, stream)) [[likely]] {
     return block;
   }
-  return AllocateInGeneral(*state_, bytes, alignment, stream);
+  return AllocateOutOfLine(*state_, bytes, alignment, stream);
 }
 
 void* Pool::TryAllocateAsync(std::size_t bytes, StreamRef stream) const {
@@ -76,7 +76,7 @@ void* Pool::TryAllocateAsync(std::size_t bytes, StreamRef stream) const {
 
 Result<void*> Pool::Allocate(std::size_t bytes, std::size_t alignment) const {
   void* block = state_->MayHit(bytes, alignment, nullptr)
-                    ? state_->allocator().TryAllocate(internal::kNoStream, nullptr, bytes)
+                    ? state_->TryAllocate(internal::kNoStream, nullptr, bytes)
                     : nullptr;
   if (block == nullptr) {
     USMM_ASSIGN(block, state_->Allocate(bytes, alignment, nullptr));

@@ -49,7 +49,8 @@ Pool PoolState::Open(std::shared_ptr<DeviceState> device, Kind kind, const PoolO
 
 PoolState::PoolState(std::shared_ptr<DeviceState> device, Kind kind, const PoolOptions& options,
                      std::unique_ptr<Allocator> allocator, bool allows_hits)
-    : largest_hit_(allows_hits ? device->info().max_alloc_size[kind] : 0),
+    : arena_(dynamic_cast<Arena*>(allocator.get())),
+      largest_hit_(allows_hits ? device->info().max_alloc_size[kind] : 0),
       default_alignment_(device->info().default_alignment),
       backend_(device->backend()),
       device_(std::move(device)),

@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 
+#include "lib/arena/arena.h"
 #include "lib/base/process_flags.h"
 #include "lib/diagnostics/leak_list.h"
 #include "lib/front/device_state.h"
@@ -35,9 +36,23 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   // Whether a request is valid, has the default alignment, and may be a hit. `watched` is that of
   // its stream, if any.
   bool MayHit(std::size_t bytes, std::size_t alignment, const Backend* watched) const {
-    return bytes - 1 < largest_hit_ &&
-           (alignment == 0 || (alignment <= default_alignment_ && IsPowerOfTwoOrZero(alignment))) &&
-           !AnyProcessFlag() && (watched == &backend_ || !backend_.WasReset());
+    if (MayHitAtOnce(bytes, alignment, watched)) return true;
+    return bytes - 1 < largest_hit_ && !AnyProcessFlag() && alignment <= default_alignment_ &&
+           IsPowerOfTwoOrZero(alignment) && (watched == &backend_ || !backend_.WasReset());
+  }
+  // The part of that which needs no question to the backend.
+  bool MayHitAtOnce(std::size_t bytes, std::size_t alignment, const Backend* watched) const {
+    return bytes - 1 < largest_hit_ && !AnyProcessFlag() && alignment == 0 && watched == &backend_;
+  }
+  // Null under another strategy.
+  Arena* arena() const { return arena_; }
+
+  // Allocator::TryAllocate. Naming the usual strategy lets the compiler inline its hit.
+  void* TryAllocate(StreamKey key, StreamState* stream, std::size_t bytes) const {
+    if (arena_ != nullptr) [[likely]] {
+      return arena_->TryAllocate(key, stream, bytes);
+    }
+    return allocator_->TryAllocate(key, stream, bytes);
   }
 
   Result<void*> Allocate(std::size_t bytes, std::size_t alignment, const StreamRef* stream);
@@ -102,6 +117,7 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   TracedRequest ForTrace(std::size_t bytes, std::size_t alignment, std::uint64_t stream) const;
   void Close();
 
+  Arena* const arena_;       // The allocator, if it is one.
   std::size_t largest_hit_;  // 0 if it allows none.
   const std::size_t default_alignment_;
   Backend& backend_;

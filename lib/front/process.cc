@@ -57,7 +57,8 @@ void Process::WatchDriver(const void* driver) {
 
 void Process::Abandon(std::shared_ptr<void> object) {
   const Lock lock(mutex_);
-  if (IfHeapAllows([&, &kept = abandoned_] { kept.push_back(object); })) return;
+  auto& kept = abandoned_;
+  if (IfHeapAllows([&] { kept.push_back(object); })) return;
   // A reference whose destructor never runs.
   alignas(std::shared_ptr<void>) std::array<std::byte, sizeof object> place;
   new (place.data()) std::shared_ptr<void>(std::move(object));

@@ -57,10 +57,10 @@ void Blocks::Add(const Extent& extent, Zone zone) {
   ResizeCache();
 }
 
-std::vector<Range> Blocks::RemoveFreeGranules(Zone zone, std::size_t at_least) {
+std::vector<Range> Blocks::RemoveFreeGranules(Zone zone) {
   if (held_bytes_[zone] == 0) return {};
-  if (at_least <= kGranule) DrainCache();
-  std::vector<Range> removed = placements_[zone].RemoveFreeGranules(at_least);
+  if (zone == kSmallZone) DrainCache();
+  std::vector<Range> removed = placements_[zone].RemoveFreeGranules();
   for (const Range& range : removed) held_bytes_[zone] -= range.size();
   ResizeCache();
   return removed;

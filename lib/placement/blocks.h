@@ -58,8 +58,8 @@ class Blocks {
   // Secures the host memory for one Add and one allocation in the zone, which then cannot throw.
   void PrepareForAdd(Zone zone);
   void Add(const Extent& extent, Zone zone);
-  // Gives up the whole granules of every free range that has at least `at_least` bytes.
-  std::vector<Range> RemoveFreeGranules(Zone zone, std::size_t at_least);
+  // Gives up every whole free granule.
+  std::vector<Range> RemoveFreeGranules(Zone zone);
   // Gives up exactly these granules, if they are free.
   bool RemoveIfFree(Range granules, Zone zone);
   // The tail, and the other free ranges with at least `at_least` bytes.
@@ -81,6 +81,7 @@ class Blocks {
   static constexpr std::uint32_t kZoneBit = 1;
   static Placement::Id NodeOf(const Entry& entry) { return entry.node & ~kZoneBit; }
 
+  Address Take(Zone zone, std::size_t size, std::size_t bytes);
   Address Index(Placement::Id node, Zone zone, std::size_t bytes);
   void Merge(Entry& entry);
   void DrainCache();
@@ -102,7 +103,12 @@ inline Address Blocks::TryAllocate(std::size_t bytes) {
     entry.bytes = static_cast<std::uint32_t>(bytes);
     return cached;
   }
-  const Zone zone = rounding_.ZoneOf(bytes);
+  // A branch, as an index would put the choice of zone in front of every load that follows.
+  return rounding_.ZoneOf(bytes) == kSmallZone ? Take(kSmallZone, size, bytes)
+                                               : Take(kLargeZone, size, bytes);
+}
+
+inline Address Blocks::Take(Zone zone, std::size_t size, std::size_t bytes) {
   if (!index_.has_room() || !placements_[zone].has_spare_node()) [[unlikely]] {
     return 0;
   }
@@ -129,10 +135,11 @@ inline void Blocks::ReleaseUnder4GiB(Entry& entry) {
 }
 
 inline void Blocks::Merge(Entry& entry) {
-  Placement& placement = placements_[ZoneOf(entry)];
+  const Zone zone = ZoneOf(entry);
   const Placement::Id node = NodeOf(entry);
   index_.Erase(entry);
-  placement.Release(node);
+  zone == kSmallZone ? placements_[kSmallZone].Release(node)
+                     : placements_[kLargeZone].Release(node);
 }
 
 }  // namespace usmm::internal

@@ -87,10 +87,9 @@ std::vector<Range> Placement::FreeRanges(std::size_t at_least) {
   return ranges;
 }
 
-std::vector<Range> Placement::RemoveFreeGranules(std::size_t at_least) {
-  std::vector<Id> holders = FreeNodes(at_least);
-  std::erase_if(holders,
-                [&](Id id) { return At(id).size < at_least || RangeOf(id).Granules().empty(); });
+std::vector<Range> Placement::RemoveFreeGranules() {
+  std::vector<Id> holders = FreeNodes(kGranule);
+  std::erase_if(holders, [&](Id id) { return RangeOf(id).Granules().empty(); });
   std::vector<Range> removed;
   removed.reserve(holders.size());
   ReserveNodes(2 * holders.size() + 2);

@@ -47,8 +47,8 @@ class Placement {
   // Makes absent addresses free. It allocates nothing if there are kNodesPerAdd spare nodes.
   static constexpr std::size_t kNodesPerAdd = 3;
   void Add(const Extent& extent);
-  // Makes the whole granules of each free range with `at_least` bytes absent, and returns them.
-  std::vector<Range> RemoveFreeGranules(std::size_t at_least);
+  // Makes every whole free granule absent, and returns them.
+  std::vector<Range> RemoveFreeGranules();
   // Makes a range absent if all of it is free.
   bool RemoveIfFree(Range range);
   // The tail, and the other free ranges with `at_least` bytes, in no order.

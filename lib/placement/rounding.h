@@ -24,7 +24,7 @@ struct Rounding {
   std::size_t Footprint(std::size_t bytes) const {
     bytes += padding;
     if (!size_classes) return AlignUp(bytes, unit);
-    return AlignUp(bytes, std::min(std::bit_floor(bytes / 8 | unit), kLargestStep));
+    return AlignUp(bytes, std::bit_floor(std::min(bytes / 8, std::size_t{kLargestStep}) | unit));
   }
 
   Zone ZoneOf(std::size_t bytes) const { return bytes > large_above ? kLargeZone : kSmallZone; }

@@ -22,7 +22,7 @@ class CaptureFollowers {
       : backend_(backend), mutex_(backend.survives_fork_and_exit()) {}
   ~CaptureFollowers();
 
-  // `handle` is capturing, for the capture group with that number.
+  // `handle` is capturing, for the graph pool whose group has that number, or 0 for none.
   Result<void> Follow(NativeStream handle, std::uint64_t group);
   // Of one group, or of any.
   Result<bool> AnyCapturing(std::optional<std::uint64_t> group = std::nullopt);

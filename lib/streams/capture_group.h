@@ -8,6 +8,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <unordered_map>
 #include <vector>
@@ -21,18 +22,22 @@ namespace usmm::internal {
 class GraphLifetime {
  public:
   // A hold is a graph that exists, or a handle to a graph pool.
-  explicit GraphLifetime(int holds = 1) : holds_(holds) {}
+  explicit GraphLifetime(int holds = 1) : holds_(std::make_shared<std::atomic<int>>(holds)) {}
 
-  void Hold() { ++holds_; }
-  void Release() { --holds_; }
-  bool is_held() const { return holds_ > 0; }
+  void Hold() { ++*holds_; }
+  void Release() { --*holds_; }
+  // Release for a driver's callback, which must destroy nothing that calls the driver.
+  std::function<void()> Releaser() const {
+    return [holds = holds_] { --*holds; };
+  }
+  bool is_held() const { return *holds_ > 0; }
 
   // The lifetime also lasts until this point has passed.
   void Extend(const Point& point);
   Points extensions();
 
  private:
-  std::atomic<int> holds_;
+  const std::shared_ptr<std::atomic<int>> holds_;
   Mutex mutex_{/*needed_after_fork=*/false};  // A leaf.
   Points extensions_ USMM_GUARDED_BY(mutex_);
 };

@@ -17,6 +17,10 @@
 
 namespace usmm::internal {
 
+// How many of a Deferred's queues a call looks at. Looking at a few in turn keeps a miss cheap when
+// very many streams are stalled.
+enum class Reach : bool { kNextFew, kAll };
+
 // Freed memory that waits for points to pass. Not thread-safe, but for the two counts of bytes.
 //
 // Its owner lists the points under its lock, polls them outside it, and takes what has passed under
@@ -77,7 +81,7 @@ class Deferred {
 
   // Appends what the first and the last batch of each queue still wait for, and a passed point for
   // a batch that is ready.
-  void ListAwaited(Points& awaited) const {
+  void ListAwaited(Points& awaited, Reach reach = Reach::kAll) const {
     const auto list = [&](const Points& after) {
       const std::size_t before = awaited.size();
       for (const Point& point : after) {
@@ -85,7 +89,9 @@ class Deferred {
       }
       if (awaited.size() == before && !after.empty()) awaited.push_back(after.front());
     };
-    for (auto first = batches_.begin(); first != batches_.end();) {
+    const Queues queues = QueuesIn(reach);
+    for (auto first = batches_.lower_bound({queues.first, 0});
+         first != batches_.end() && first->first.first <= queues.last;) {
       const auto end = batches_.upper_bound(EndOfQueue(first->first));
       list(first->second.after);
       if (std::prev(end) != first) list(std::prev(end)->second.after);
@@ -96,25 +102,27 @@ class Deferred {
   // Removes batches from the front of each queue while `is_safe` holds for their points. It never
   // throws.
   template <typename Predicate>
-  Batches Take(const Predicate& is_safe) {
+  Batches Take(const Predicate& is_safe, Reach reach = Reach::kAll) {
     Batches taken;
-    ForEachSafe(is_safe, [&](auto entry) { taken.insert(Extract(entry)); });
+    ForEachSafe(MoveOn(reach), is_safe, [&](auto entry) { taken.insert(Extract(entry)); });
     return taken;
   }
 
   // The same, one item at a time, for a `take` that may throw: that item and the rest then stay.
   // `take` is given an item and its points, and returns the item's bytes.
   template <typename Predicate, typename Function>
-  void Drain(const Predicate& is_safe, const Function& take) {
-    ForEachSafe(is_safe, [&](auto entry) {
-      Batch& batch = entry->second;
-      {
-        auto item = batch.items.begin();
-        const absl::Cleanup drop = [&] { batch.items.erase(batch.items.begin(), item); };
-        for (; item != batch.items.end(); ++item) Count(batch, -take(*item, batch.after));
-      }
-      Extract(entry);
-    });
+  void Drain(const Predicate& is_safe, const Function& take, Reach reach = Reach::kAll) {
+    ForEachSafe(MoveOn(reach), is_safe, [&](auto entry) { DrainBatch(entry, take); });
+  }
+
+  // The same for all that waits for one timeline alone.
+  template <typename Function>
+  void DrainQueueOf(const Timeline& timeline, const Function& take) {
+    const auto is_its = [&](const Points& after) {
+      return after.size() == 1 && after[0].timeline.get() == &timeline;
+    };
+    ForEachSafe({timeline.serial(), timeline.serial()}, is_its,
+                [&](auto entry) { DrainBatch(entry, take); });
   }
 
   // Removes one item for which `bytes_if_wanted(after, item)` is not 0, trying later ones first.
@@ -136,6 +144,39 @@ class Deferred {
   }
 
  private:
+  struct Queues {
+    std::uint64_t first = 0;
+    std::uint64_t last = UINT64_MAX;
+  };
+
+  Queues QueuesIn(Reach reach) const {
+    constexpr std::size_t kFew = 32;
+    if (reach == Reach::kAll || batches_.size() <= kFew) return {};
+    auto entry = batches_.lower_bound({next_queue_, 0});
+    for (std::size_t count = 0; count < kFew && entry != batches_.end(); ++count) {
+      entry = batches_.upper_bound(EndOfQueue(entry->first));
+    }
+    return {next_queue_, entry != batches_.end() ? entry->first.first - 1 : UINT64_MAX};
+  }
+
+  // The next call reaches the queues after these, or the first ones again.
+  Queues MoveOn(Reach reach) {
+    const Queues queues = QueuesIn(reach);
+    next_queue_ = queues.last + 1;
+    return queues;
+  }
+
+  template <typename Function>
+  void DrainBatch(typename Batches::iterator entry, const Function& take) {
+    Batch& batch = entry->second;
+    {
+      auto item = batch.items.begin();
+      const absl::Cleanup drop = [&] { batch.items.erase(batch.items.begin(), item); };
+      for (; item != batch.items.end(); ++item) Count(batch, -take(*item, batch.after));
+    }
+    Extract(entry);
+  }
+
   static Key KeyOf(const Points& after) {
     constexpr std::uint64_t kOddMultiplier = 0x9E3779B97F4A7C15;
     Key key;
@@ -154,8 +195,9 @@ class Deferred {
   }
 
   template <typename Predicate, typename Function>
-  void ForEachSafe(const Predicate& is_safe, const Function& remove) {
-    for (auto entry = batches_.begin(); entry != batches_.end();) {
+  void ForEachSafe(Queues queues, const Predicate& is_safe, const Function& remove) {
+    for (auto entry = batches_.lower_bound({queues.first, 0});
+         entry != batches_.end() && entry->first.first <= queues.last;) {
       if (is_safe(entry->second.after)) {
         remove(entry++);
       } else {
@@ -180,6 +222,7 @@ class Deferred {
   }
 
   Batches batches_;
+  std::uint64_t next_queue_ = 0;
   Batch* latest_ = nullptr;  // The last that was added to.
   Relaxed<std::size_t> bytes_;
   Relaxed<std::size_t> graph_bytes_;

@@ -13,7 +13,7 @@ namespace {
 // cannot tell when that is, the hold stays for good.
 Result<void> ReleaseWithGraph(Captures& captures, NativeStream stream,
                               const std::shared_ptr<GraphLifetime>& lifetime) {
-  Result<void> watched = captures.OnGraphReleased(stream, [lifetime] { lifetime->Release(); });
+  Result<void> watched = captures.OnGraphReleased(stream, lifetime->Releaser());
   return watched.code() == ErrorCode::kUnsupported ? Result<void>() : watched;
 }
 
@@ -53,7 +53,7 @@ Result<DeviceStreams::Shared> DeviceStreams::FindCaptureStream(std::uint64_t id,
   Shared& stream = capture->streams[real.state->serial];
   if (stream != nullptr) return stream;
   // This capture may free a block of an earlier one, which the real stream's work still uses.
-  if (capture->joined) {
+  if (capture->inherits_blocks) {
     capture->group->lifetime()->Extend(real.named != nullptr ? Now(real.named->timeline)
                                                              : WholeDevice());
   }
@@ -61,7 +61,8 @@ Result<DeviceStreams::Shared> DeviceStreams::FindCaptureStream(std::uint64_t id,
 }
 
 Result<void> DeviceStreams::JoinCapture(StreamState& stream, NativeStream handle, bool is_borrowed,
-                                        const std::shared_ptr<CaptureGroup>& group) {
+                                        const std::shared_ptr<CaptureGroup>& group,
+                                        bool group_has_blocks) {
   std::optional<std::uint64_t> id;
   USMM_ASSIGN(const ResolvedStream real, ResolveReal(stream, handle, is_borrowed, id));
   if (!id) return Error(ErrorCode::kInvalidArgument, "the stream is not capturing a graph");
@@ -89,6 +90,7 @@ Result<void> DeviceStreams::JoinCapture(StreamState& stream, NativeStream handle
   capture->group = group;
   capture->streams.clear();
   capture->joined = true;
+  capture->inherits_blocks = group_has_blocks;
   return {};
 }
 

@@ -68,7 +68,7 @@ class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
   }
   // Makes the capture that the stream is in a part of `group`.
   Result<void> JoinCapture(StreamState& stream, NativeStream handle, bool is_borrowed,
-                           const std::shared_ptr<CaptureGroup>& group);
+                           const std::shared_ptr<CaptureGroup>& group, bool group_has_blocks);
 
   Point WholeDevice() const { return Now(whole_device_); }
   // Appends the points that cover all work queued so far, known to usmm or not. If the calling
@@ -127,6 +127,7 @@ class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
     std::unordered_map<std::uint64_t, Shared> streams;  // By the serial of the real stream.
     bool followed = false;
     bool joined = false;
+    bool inherits_blocks = false;  // Some of the graph pool's were live when it joined.
   };
 
   static WeakList<DeviceStreams>& All();

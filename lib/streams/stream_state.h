@@ -24,7 +24,7 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
     kBorrowed,   // Stands in a StreamRef for a bare handle, which each call resolves anew.
     kBare,       // A bare handle's stream, told from others by its ID.
     kAnonymous,  // Whichever streams a bare handle has meant, where the driver has no IDs.
-    kCapture,    // One stream's part in one graph capture.
+    kCapture,    // One stream's part in a capture, or in all those of a graph pool.
   };
 
   StreamState(Type stream_type, DeviceStreams& streams, std::shared_ptr<Timeline> stream_timeline,

@@ -358,5 +358,53 @@ TEST_F(GraphPoolErrors, JoinIsRefusedWithoutHarmToTheCapture) {
   ExpectGraphMemoryBack();
 }
 
+// Each pool's memory is next needed inside the following capture, where nothing can be fenced.
+TEST_P(GraphPoolLifetime, RecapturingInNewPoolsReachesASteadySize) {
+  if (!variant().arena()) GTEST_SKIP() << "only an arena reuses memory with no trim";
+  const Pool pool = NewPool();
+  const Stream stream = NewStream();
+  for (int round = 0; round < 12; ++round) {
+    const GraphPool graphs = *device().CreateGraphPool();
+    void* passed_on = nullptr;
+    sim::Handle first =
+        CaptureInto(graphs, stream, [&] { passed_on = Output(pool, stream, stream.native()); });
+    sim::Handle second = CaptureInto(graphs, stream, [&] { FreeAsync(passed_on, stream).value(); });
+    for (sim::Handle executable : {first, second}) sim::Launch(executable, stream.native());
+    sim::Synchronize(stream.native());
+    for (sim::Handle executable : {first, second}) sim::DestroyGraph(executable);
+  }
+  EXPECT_LE(pool.stats().peak_reserved_bytes, 3 * kBytes);
+}
+
+TEST_P(GraphPoolReuse, ManyGraphsWithATinyBlockEachSharePages) {
+  ExpectGraphMemoryBack();
+  const Pool pool = NewPool();
+  const Stream stream = NewStream();
+  std::vector<sim::Handle> executables(100);
+  for (sim::Handle& executable : executables) {
+    executable =
+        Capture(stream.native(), [&] { Scratch(pool, stream, stream.native(), 4 * kKiB); });
+  }
+  EXPECT_LE(pool.stats().reserved_bytes, 8 * kMiB);
+  RunAndDestroy(executables, stream);
+}
+
+TEST_P(GraphPoolLifetime, AGraphMayOutliveItsPoolStreamAndDevice) {
+  sim::Handle executable = nullptr;
+  {
+    const Device own = *Device::Open(DeviceId(0), {.host_memory_size = kGiB});
+    const Pool pool = *TryNewPool({}, own);
+    const Stream stream = *own.CreateStream();
+    const GraphPool graphs = *own.CreateGraphPool();
+    void* block = nullptr;
+    sim::DestroyGraph(
+        CaptureInto(graphs, stream, [&] { block = *pool.AllocateAsync(kKiB, stream); }));
+    executable = CaptureInto(graphs, stream, [&] { RecordUse(block, stream).value(); });
+    FreeIdle(block).value();
+  }
+  sim::DestroyGraph(executable);
+  EXPECT_TRUE(device().Synchronize());
+}
+
 }  // namespace
 }  // namespace usmm::scenarios

@@ -215,6 +215,56 @@ TEST_P(PageWaste, OffloadedBlocksComeBackAsTheirCopiesFinish) {
   }
 }
 
+// A cap below one page is served from slabs, which may lie side by side.
+TEST_F(DefaultWaste, APoolWithSlabsAndPagesPutsNoBlockAcrossTwoSlabs) {
+  const Pool pool = *device().CreatePool(Kind::kDevice, [] {
+    PoolOptions capped;
+    capped.max_size = 512 * kKiB;
+    return capped;
+  }());
+  void* first = *pool.Allocate(512 * kKiB);
+  pool.SetMaxSize(kMiB).value();
+  void* second = *pool.Allocate(512 * kKiB);
+  pool.SetMaxSize(9 * kMiB).value();
+  void* large = *pool.Allocate(8 * kMiB);
+  FreeAllIdle(device(), {first, second});
+  const Result<void*> next = pool.Allocate(768 * kKiB);
+  EXPECT_TRUE(next || next.code() == ErrorCode::kOutOfMemory);
+  FreeAllIdle(device(), {large, next ? *next : nullptr});
+}
+
+TEST_P(Waste, AMissAsksTheDriverLittleHoweverManyStreamsAreStalled) {
+  const auto calls_of_a_miss = [&](int count) {
+    const Pool pool = NewPool();
+    std::deque<Caller> callers;
+    std::deque<sim::Gate> stalls;
+    for (int i = 0; i < count; ++i) {
+      const Caller& caller = callers.emplace_back(device(), Form::kStream);
+      stalls.push_back(sim::Stall(caller.native()));
+      caller.Free(*caller.Allocate(pool, 256 * kKiB));
+    }
+    const Caller caller(device(), Form::kStream);
+    std::vector<void*> blocks;
+    std::uint64_t fewest = UINT64_MAX;
+    for (int i = 0; i < 20; ++i) {
+      const std::uint64_t before = sim::Calls();
+      blocks.push_back(*caller.Allocate(pool, 8 * kMiB));
+      if (i >= 10) fewest = std::min(fewest, sim::Calls() - before);
+    }
+    stalls.clear();
+    FreeAllIdle(device(), blocks);
+    return fewest;
+  };
+  EXPECT_LE(calls_of_a_miss(800), 2 * calls_of_a_miss(200));
+}
+
+TEST_P(PageWaste, ATrimGivesAddressesBack) {
+  const Pool pool = NewPool();
+  FreeAllIdle(device(), {*pool.Allocate(kKiB), *pool.Allocate(kGiB)});
+  pool.Trim().value();
+  EXPECT_EQ(sim::Held().reserved_address_bytes, held_before.reserved_address_bytes);
+}
+
 TEST_P(PageWaste, SmallCappedPoolsReserveAddressesInProportion) {
   constexpr std::size_t kCap = 16 * kMiB;
   std::vector<Pool> pools;

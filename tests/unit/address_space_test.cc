@@ -16,7 +16,7 @@ constexpr std::size_t kUnit = FakePageMapper::kGranularity;
 class AddressSpaceTest : public testing::Test {
  protected:
   ~AddressSpaceTest() override {
-    addresses.Clear();
+    addresses.RemoveIf([](Range) { return true; });
     EXPECT_EQ(mapper.reserved_bytes, 0u);
   }
 
@@ -28,7 +28,7 @@ TEST_F(AddressSpaceTest, ARegionIsInProportionToTheCap) {
   for (const std::size_t cap : {16 * kMiB, kGiB, 80 * kGiB}) {
     EXPECT_EQ(addresses.Extend({kUnit}, cap)->size(), 4 * cap);
     EXPECT_LE(addresses.Extend({256, 1, kSmallZone}, cap)->size(), cap);
-    addresses.Clear();
+    addresses.RemoveIf([](Range) { return true; });
   }
 }
 
@@ -63,7 +63,7 @@ void ReserveUnderALimit() {
   const std::size_t first = add_pool();
   while (pools.size() < kPools) EXPECT_GE(add_pool(), kUnit);
   EXPECT_LE(mapper.reserved_bytes, kLimit / 8 + kPools * 2 * kUnit);
-  for (AddressSpace& pool : pools) pool.Clear();
+  for (AddressSpace& pool : pools) pool.RemoveIf([](Range) { return true; });
   EXPECT_EQ(add_pool(), first);
   std::_Exit(testing::Test::HasFailure() ? 1 : 0);
 }

@@ -52,9 +52,9 @@ class LaneTest : public testing::Test {
 
   Address Allocate(std::size_t bytes) { return lane->Allocate(&arena, own.Ask(bytes), kSmallZone); }
   std::size_t Free(Address block, Points after) { return lane->Free(block, after, false); }
-  Deferred<Range>::Batch Recall(std::size_t at_least = kGranule) {
+  Deferred<Range>::Batch Recall() {
     Deferred<Range>::Batch batch;
-    lane->Recall(kSmallZone, at_least, batch);
+    lane->Recall(kSmallZone, batch);
     return batch;
   }
 
@@ -102,7 +102,6 @@ TEST_F(LaneTest, ARecallTakesWholeFreeGranulesAndNamesTheLastFree) {
   ASSERT_EQ(survivor, kLoan.begin);
   const Point freed = own.work->Step();
   Free(Allocate(2 * kGranule), {freed});
-  EXPECT_EQ(Recall(/*at_least=*/kLoan.size()).items, Ranges());
 
   const Deferred<Range>::Batch batch = Recall();
   EXPECT_EQ(batch.items, (Ranges{{kLoan.begin + kGranule, kLoan.end}}));

@@ -123,7 +123,7 @@ class PlacementProperty : public testing::TestWithParam<unsigned> {
   }
 
   void Remove() {
-    for (const Range& range : blocks_.RemoveFreeGranules(kSmallZone, kGranule)) {
+    for (const Range& range : blocks_.RemoveFreeGranules(kSmallZone)) {
       EXPECT_TRUE(model_.All(range, Model::kFree));
       model_.Set(range, Model::kAbsent);
     }
@@ -192,7 +192,7 @@ TEST_P(SizeClasses, ManySmallBlocksStayDisjointThroughTheCache) {
     ASSERT_LE(live[i - 1].first + live[i - 1].second, live[i].first);
   }
   for (const auto& [block, bytes] : live) blocks.Release(blocks.Find(block));
-  EXPECT_EQ(blocks.RemoveFreeGranules(kSmallZone, kGranule), std::vector{kHeld});
+  EXPECT_EQ(blocks.RemoveFreeGranules(kSmallZone), std::vector{kHeld});
 }
 
 TEST(Blocks, ShrinkingKeepsTheSurvivorsOfABurst) {
