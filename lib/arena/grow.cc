@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <bit>
-#include <tuple>
+#include <map>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -17,6 +17,37 @@ namespace {
 constexpr std::size_t kSmallestGrowth = 2 * kMiB;
 
 constexpr std::size_t kFewLanes = 8;
+
+struct SpareSlab {
+  std::size_t bytes = 0;
+  std::vector<std::pair<Range, Zone>> in_lane;  // The rest is idle.
+};
+
+// The slabs that would be idle but for the lane's free memory, smallest first.
+std::vector<SpareSlab> SlabsHeldBackBy(Lane& lane, Heap& heap) {
+  if (lane.in_graph()) return {};
+  std::map<Address, SpareSlab> by_address;
+  for (const Zone zone : kAllZones) {
+    for (const Range& free : lane.FreeRanges(zone, kGranule)) {
+      const Range own = free.Granules();
+      const Range slab = own.empty() ? Range() : heap.SlabAround(own.begin).Granules();
+      if (slab.empty()) continue;
+      SpareSlab& spare = by_address[slab.begin];
+      spare.bytes += own.size();
+      spare.in_lane.emplace_back(own, zone);
+    }
+  }
+  std::vector<SpareSlab> slabs;
+  for (auto& [begin, spare] : by_address) {
+    const Range slab = heap.SlabAround(begin).Granules();
+    spare.bytes += heap.idle().BytesIn(slab);
+    if (spare.bytes == slab.size()) slabs.push_back(std::move(spare));
+  }
+  std::ranges::sort(slabs, {}, [](const SpareSlab& slab) {
+    return std::pair(slab.bytes, slab.in_lane.front().first.begin);
+  });
+  return slabs;
+}
 
 }  // namespace
 
@@ -61,16 +92,7 @@ std::size_t Arena::Headroom(const Request& request) {
 // Slabs cannot move, so those that hold no block go back. The lane gives up only what completes
 // such a slab: without its other holes, it would put its next blocks into its largest ones.
 void Arena::PayWithSlabs(Lane& lane, const Request& request, Allowance& allowance) {
-  std::vector<std::tuple<std::size_t, Address, Address, Zone>> own_slabs;
-  for (const Zone zone : kAllZones) {
-    if (lane.in_graph()) break;
-    for (const Range& free : lane.FreeRanges(zone, kSmallestGrowth / 2)) {
-      const Range own = free.Granules();
-      if (own.empty()) continue;
-      const std::size_t slab_bytes = heap_.idle().RegionCompletedBy(own).size();
-      if (slab_bytes > 0) own_slabs.emplace_back(slab_bytes, own.begin, own.end, zone);
-    }
-  }
+  const std::vector<SpareSlab> own_slabs = SlabsHeldBackBy(lane, heap_);
   if (!own_slabs.empty()) LetFencesFinish(lane.LastFree());
   const bool any_spare = !own_slabs.empty() || heap_.release_would_wait();
 
@@ -86,13 +108,15 @@ void Arena::PayWithSlabs(Lane& lane, const Request& request, Allowance& allowanc
   allowance.excess = SaturatingSub(heap_.reserved_bytes(), Tolerated());
   const std::size_t growth = std::max(NeedOf(request).bytes, kSmallestGrowth);
   const std::size_t owed = allowance.excess + growth - allowance.headroom;
-  std::ranges::sort(own_slabs);
-  for (std::size_t given = 0; const auto& [slab_bytes, begin, end, zone] : own_slabs) {
+  for (std::size_t given = 0; const SpareSlab& slab : own_slabs) {
     if (!may_release || given >= owed) break;
-    RangeSet::Node node = RangeSet::Node::New();
-    if (!lane.Surrender({begin, end}, zone, /*only_idle=*/true)) continue;
-    heap_.idle().Insert({begin, end}, std::move(node));
-    given += slab_bytes;
+    bool whole = true;
+    for (const auto& [granules, zone] : slab.in_lane) {
+      RangeSet::Node node = RangeSet::Node::New();
+      whole = whole && lane.Surrender(granules, zone, /*only_idle=*/true);
+      if (whole) heap_.idle().Insert(granules, std::move(node));
+    }
+    if (whole) given += slab.bytes;
   }
   // Slabs that will not go stay where they are, and a trim reports why.
   const Result<std::size_t> released = heap_.Release(owed, may_release);
@@ -184,7 +208,9 @@ Result<void> Arena::GrowOnce(Lane& lane, const Need& need, const Allowance& allo
 void Arena::KeepBackRest(const Lane& lane, const Need& need, std::vector<Range>& gained) {
   if (gained.empty()) return;
   const Address begin = AlignUp(std::ranges::min(gained, {}, &Range::begin).begin, need.alignment);
-  const Address end = AlignUp(begin + std::max(need.bytes, LoanFor(lane, need.zone)), kGranule);
+  // Whole blocks of this size, so that the cut wastes no room for one.
+  const std::size_t blocks = std::max<std::size_t>(LoanFor(lane, need.zone) / need.bytes, 1);
+  const Address end = AlignUp(begin + blocks * need.bytes, kGranule);
   for (std::size_t i = gained.size(); i-- > 0;) {
     if (gained[i].end <= end) continue;
     heap_.idle().Insert(gained[i].Clip({end, UINTPTR_MAX}));

@@ -55,11 +55,11 @@ bool IdleMemory::Contains(Range range) const {
   return ranges_[FindZone(range)].Around(range.begin).end >= range.end;
 }
 
-Range IdleMemory::RegionCompletedBy(Range range) const {
+std::size_t IdleMemory::BytesIn(Range range) const {
   const Lock lock(mutex_);
-  const RangeSet& ranges = ranges_[FindZone(range)];
-  const Extent around = ranges.ExtentOf(ranges.Widen(range));
-  return around.wall_before && around.wall_after ? around.range : Range();
+  std::size_t bytes = 0;
+  for (const Range& idle : ranges_[FindZone(range)].Within(range)) bytes += idle.size();
+  return bytes;
 }
 
 Result<bool> IdleMemory::Lend(const Need& need, Range tail, std::size_t wanted, Borrower borrower) {

@@ -40,8 +40,8 @@ class IdleMemory {
   // Removes the range if all of it is idle.
   bool Take(Range range);
   bool Contains(Range range) const;
-  // The region around `range`, if all the rest of it is idle. Else empty.
-  Range RegionCompletedBy(Range range) const;
+  // `range` lies in one region.
+  std::size_t BytesIn(Range range) const;
 
   // Offers `borrower` memory that meets the need, by extending its `tail` if that serves, and up to
   // `wanted` bytes in all. False if there is none. If the borrower fails or throws, it stays idle.

@@ -255,6 +255,8 @@ Result<void> Pages::Release(std::size_t bytes) {
     };
     USMM_TRY(table_.Release(page.range.begin));
   }
+  // After a reset the program still holds pointers, and no new block should get their addresses.
+  if (backend_.WasReset()) return {};
   addresses_.RemoveIf([&](Range region) {
     if (!table_.IsVacant(region)) return false;
     idle_.RemoveRegion(region);

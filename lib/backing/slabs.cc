@@ -32,8 +32,9 @@ std::size_t Slabs::ChooseSize(const Need& need, std::size_t least,
   // Requests that are small beside the pool share a slab, which keeps the driver's calls few. In a
   // pool whose slabs have proved too small to be reused, that also lessens the waste.
   const std::size_t pool = need.zone == kSmallZone ? small_zone_bytes_ : allowance.reserved;
-  std::size_t bytes = std::max(
-      least, std::min({pool / kStepsInPool, kLargestStep, allowance.headroom + allowance.excess}));
+  const std::size_t step =
+      std::min({pool / kStepsInPool, kLargestStep, allowance.headroom + allowance.excess});
+  std::size_t bytes = std::max<std::size_t>(step / least, 1) * least;
   // A buffer that keeps growing leaves a slab behind at each step, and a busy device takes none
   // back. With room to grow in each, they add up to a few times the largest.
   if (allowance.stranded && rises_in_a_row_ >= kRisesOfAGrowingBuffer && need.bytes > last_need_) {

@@ -208,9 +208,10 @@ TEST_P(HotBareHandle, ATrimTakesItsMemoryEvenAfterItIsDestroyed) {
 TEST_P(HotBareHandle, ItsMemoryServesARequestThatWouldOtherwiseFail) {
   config.queries_per_progress = 5;
   for (const Form form : {Form::kStream, Form::kBareHandle, Form::kPlain}) {
-    const Pool pool = NewCappedPool(40 * kMiB);
+    const Pool pool = NewPool();
     const Caller hot(device(), Form::kBareHandle);
     LeaveUnfenced(pool, hot, 32 * kMiB);
+    pool.SetMaxSize(40 * kMiB).value();  // Frees under it would each have recorded a fence.
     const Caller caller(device(), form);
     const Result<void*> block = caller.Allocate(pool, 32 * kMiB);
     ASSERT_EQ(block.error().message, "") << form;

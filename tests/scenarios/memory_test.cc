@@ -76,7 +76,9 @@ TEST_P(Waste, StreamsThatPeakAndCloseShareOnePeak) {
       held.push_back(*caller.Allocate(pool, 1000));
       Burst(pool, caller, 4 * kMiB, random);
     }
-    EXPECT_TRUE(PeakedWithin(pool, 1.25, kFewPages)) << form;
+    // usmm cannot know that the earlier handles are gone, so it frees no slab here either.
+    const bool spares_captures = form == Form::kBareHandle && !variant().pages();
+    EXPECT_TRUE(PeakedWithin(pool, spares_captures ? 1.5 : 1.25, kFewPages)) << form;
     FreeAllIdle(device(), held);
   }
 }
@@ -215,22 +217,23 @@ TEST_P(PageWaste, OffloadedBlocksComeBackAsTheirCopiesFinish) {
   }
 }
 
-// A cap below one page is served from slabs, which may lie side by side.
-TEST_F(DefaultWaste, APoolWithSlabsAndPagesPutsNoBlockAcrossTwoSlabs) {
-  const Pool pool = *device().CreatePool(Kind::kDevice, [] {
-    PoolOptions capped;
-    capped.max_size = 512 * kKiB;
-    return capped;
-  }());
-  void* first = *pool.Allocate(512 * kKiB);
-  pool.SetMaxSize(kMiB).value();
-  void* second = *pool.Allocate(512 * kKiB);
+// A cap below one page is served from slabs, and a pool keeps them once it can have pages.
+TEST_F(DefaultWaste, APoolWithSlabsAndPagesReusesBoth) {
+  PoolOptions capped;
+  capped.max_size = 512 * kKiB;
+  const Pool pool = *device().CreatePool(Kind::kDevice, capped);
+  const Caller caller(device(), Form::kStream);
+  void* in_slab = *caller.Allocate(pool, 128 * kKiB);
   pool.SetMaxSize(9 * kMiB).value();
-  void* large = *pool.Allocate(8 * kMiB);
-  FreeAllIdle(device(), {first, second});
-  const Result<void*> next = pool.Allocate(768 * kKiB);
-  EXPECT_TRUE(next || next.code() == ErrorCode::kOutOfMemory);
-  FreeAllIdle(device(), {large, next ? *next : nullptr});
+  void* in_pages = *caller.Allocate(pool, 8 * kMiB);
+  const std::size_t reserved = pool.stats().reserved_bytes;
+  for (const auto& [block, bytes] : {std::pair(in_slab, 128 * kKiB), {in_pages, 8 * kMiB}}) {
+    caller.Free(block);
+    void* again = *caller.Allocate(pool, bytes);
+    sim::Write(caller.native(), again, bytes);
+    caller.Free(again);
+  }
+  EXPECT_EQ(pool.stats().reserved_bytes, reserved);
 }
 
 TEST_P(Waste, AMissAsksTheDriverLittleHoweverManyStreamsAreStalled) {
