@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+string(COMPARE NOTEQUAL "${USMM_SANITIZE}" "" with_sanitizer)
 add_subdirectory(unit)
 add_subdirectory(conformance)
 add_subdirectory(tools)

@@ -65,8 +65,9 @@ Result<Address> Arena::Replenish(const Request& request) {
     lane = &lanes_.Open(request.stream_state());
     if (const Address block = must_pay ? PlaceAsGuest(*lane, request) : 0) return block;
   }
-  allowance.small_page = std::clamp(std::bit_floor(lane->held_bytes(kSmallZone) / 32),
-                                    kSmallestGrowth, 4 * kSmallestGrowth);
+  const std::size_t small_page = std::min(lane->held_bytes(kSmallZone) / 32, allowance.headroom);
+  allowance.small_page =
+      std::clamp(std::bit_floor(small_page), kSmallestGrowth, 4 * kSmallestGrowth);
   if (must_pay && !heap_.maps_pages()) PayWithSlabs(*lane, request, allowance);
   Result<Address> block = GrowAndPlace(*lane, request, need.zone, allowance);
   if (block && *block == 0) return Replenish(request);
@@ -227,6 +228,7 @@ Result<Address> Arena::PlaceWhenFull(Lane& lane, const Request& request, const E
         lanes_.Stats().live_bytes + request.bytes > limit_) {
       return failure;
     }
+    lane.Collect();
     RecallAll(/*except=*/heap_.moves_busy_pages() || lane.in_graph() ? &lane : nullptr);
     if (Result<Address> block = Borrow(lane, request, /*from_any_zone=*/true); IsSettled(block)) {
       return block;

@@ -67,7 +67,9 @@ std::optional<Range> OpenEndedWindow(const Need& need, std::span<const Span> spa
   const auto vacant_bytes = [](const Span& span) { return span.vacant ? span.range.size() : 0; };
   auto span = std::ranges::max_element(spans, {}, vacant_bytes);
   Range run = span->range;
-  while (span != spans.begin() && !(--span)->vacant && span->range.end == run.begin) {
+  while (span != spans.begin()) {
+    --span;
+    if (span->vacant || span->range.end != run.begin) break;
     run.begin = span->range.begin;
   }
   if (!run.Fits(need.bytes, need.alignment)) return std::nullopt;

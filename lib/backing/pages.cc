@@ -267,7 +267,8 @@ Result<void> Pages::Release(std::size_t bytes) {
 
 // Ever more rarely, so that a large pool does not take quadratic time.
 void Pages::CheckInvariants() {
-  [[maybe_unused]] const bool due = ++changes_ < 256 || std::has_single_bit(changes_);
+  ++changes_;
+  [[maybe_unused]] const bool due = changes_ < 256 || std::has_single_bit(changes_);
   USMM_INVARIANT(!due || table_.IsConsistent());
 }
 

@@ -143,8 +143,10 @@ void Slabs::Abandon() const {
 
 Range Slabs::SlabAround(Address address) const {
   const Lock lock(mutex_);
-  const auto slab = std::prev(slabs_.upper_bound(address));
-  return {slab->first, slab->second};
+  const auto next = slabs_.upper_bound(address);
+  if (next == slabs_.begin()) return {};
+  const auto& [begin, end] = *std::prev(next);
+  return address < end ? Range{begin, end} : Range();
 }
 
 }  // namespace usmm::internal

@@ -57,8 +57,11 @@ void Process::WatchDriver(const void* driver) {
 
 void Process::Abandon(std::shared_ptr<void> object) {
   const Lock lock(mutex_);
-  auto& kept = abandoned_;
-  if (IfHeapAllows([&] { kept.push_back(object); })) return;
+  const auto keep = [&] {
+    mutex_.AssumeHeld();
+    abandoned_.push_back(object);
+  };
+  if (IfHeapAllows(keep)) return;
   // A reference whose destructor never runs.
   alignas(std::shared_ptr<void>) std::array<std::byte, sizeof object> place;
   new (place.data()) std::shared_ptr<void>(std::move(object));

@@ -14,8 +14,9 @@ namespace usmm::internal {
 
 template <BlockRegistry& (*kRegistry)()>
 BlockRegistry& BlockRegistry::Create() {
-  const auto unlock = [] { kRegistry().lock_.unlock(); };
-  AddForkHooks({[] { kRegistry().lock_.lock(); }, unlock, unlock});
+  const auto unlock = []() USMM_UNCHECKED_LOCKING { kRegistry().lock_.unlock(); };
+  const auto lock = []() USMM_UNCHECKED_LOCKING { kRegistry().lock_.lock(); };
+  AddForkHooks({lock, unlock, unlock});
   return *new BlockRegistry;
 }
 

@@ -162,7 +162,7 @@ class Deferred {
   // The next call reaches the queues after these, or the first ones again.
   Queues MoveOn(Reach reach) {
     const Queues queues = QueuesIn(reach);
-    next_queue_ = queues.last + 1;
+    if (reach == Reach::kNextFew) next_queue_ = queues.last + 1;
     return queues;
   }
 

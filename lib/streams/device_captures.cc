@@ -91,6 +91,10 @@ Result<void> DeviceStreams::JoinCapture(StreamState& stream, NativeStream handle
   capture->streams.clear();
   capture->joined = true;
   capture->inherits_blocks = group_has_blocks;
+  // Of captures that overlap, each may outlast the other and so free its blocks.
+  for (auto& [other_id, other] : captures_by_id_) {
+    other.inherits_blocks |= overlaps && other.group == group;
+  }
   return {};
 }
 

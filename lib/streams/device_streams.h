@@ -127,7 +127,7 @@ class DeviceStreams : public std::enable_shared_from_this<DeviceStreams> {
     std::unordered_map<std::uint64_t, Shared> streams;  // By the serial of the real stream.
     bool followed = false;
     bool joined = false;
-    bool inherits_blocks = false;  // Some of the graph pool's were live when it joined.
+    bool inherits_blocks = false;  // It may free blocks of the graph pool's other captures.
   };
 
   static WeakList<DeviceStreams>& All();

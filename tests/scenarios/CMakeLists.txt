@@ -11,7 +11,7 @@ usmm_add_sim_test(scenarios DRIVERS hip-6.4 hip-7.2 COMMAND usmm_scenarios --gte
 add_executable(usmm_memory_scenarios driver_calls_test.cc memory_test.cc scenario.cc traces_test.cc)
 target_compile_options(usmm_memory_scenarios PRIVATE -O0)
 target_compile_definitions(usmm_memory_scenarios PRIVATE
-  TRACES_FOLDER="${PROJECT_SOURCE_DIR}/traces" WITH_SANITIZER=$<BOOL:${USMM_SANITIZE}>)
+  TRACES_FOLDER="${PROJECT_SOURCE_DIR}/traces" WITH_SANITIZER=${with_sanitizer})
 target_link_libraries(usmm_memory_scenarios PRIVATE usmm_replay usmm_sim GTest::gtest)
 usmm_add_sim_test(memory COMMAND usmm_memory_scenarios --gtest_brief=1 --gtest_filter=-Traces.*)
 usmm_add_sim_test(traces DRIVERS cuda-13.0 COMMAND usmm_memory_scenarios --gtest_filter=Traces.*)

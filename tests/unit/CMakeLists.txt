@@ -13,7 +13,7 @@ add_executable(usmm_arena_parts_test
   lane_test.cc page_plan_test.cc page_table_test.cc stream_key_test.cc timelines_test.cc
   waste_rule_test.cc)
 target_compile_options(usmm_arena_parts_test PRIVATE -O0)
-target_compile_definitions(usmm_arena_parts_test PRIVATE WITH_SANITIZER=$<BOOL:${USMM_SANITIZE}>)
+target_compile_definitions(usmm_arena_parts_test PRIVATE WITH_SANITIZER=${with_sanitizer})
 target_link_libraries(usmm_arena_parts_test PRIVATE usmm_objects GTest::gtest_main)
 add_test(NAME unit.arena COMMAND usmm_arena_parts_test --gtest_brief=1)
 set_tests_properties(unit.arena PROPERTIES LABELS cpu)
