@@ -57,7 +57,10 @@ Result<Address> Arena::Replenish(const Request& request) {
       .limit = limit_, .headroom = Headroom(request), .scattered = lanes_.size() > kFewLanes};
   const bool must_pay = allowance.headroom < std::max(need.bytes, kSmallestGrowth);
   if (must_pay) {
-    if (Result<Address> block = Reclaim(request); IsSettled(block)) return block;
+    if (Result<Address> block = Reclaim(request); IsSettled(block)) {
+      strain_.payments += need.bytes / kMiB + 1;
+      return block;
+    }
   }
   Lane* lane = nullptr;  // It is not retired while the supply mutex is held.
   {
@@ -65,9 +68,8 @@ Result<Address> Arena::Replenish(const Request& request) {
     lane = &lanes_.Open(request.stream_state());
     if (const Address block = must_pay ? PlaceAsGuest(*lane, request) : 0) return block;
   }
-  const std::size_t small_page = std::min(lane->held_bytes(kSmallZone) / 32, allowance.headroom);
-  allowance.small_page =
-      std::clamp(std::bit_floor(small_page), kSmallestGrowth, 4 * kSmallestGrowth);
+  allowance.small_page = std::clamp(std::bit_floor(lane->held_bytes(kSmallZone) / 32),
+                                    kSmallestGrowth, 4 * kSmallestGrowth);
   if (must_pay && !heap_.maps_pages()) PayWithSlabs(*lane, request, allowance);
   Result<Address> block = GrowAndPlace(*lane, request, need.zone, allowance);
   if (block && *block == 0) return Replenish(request);

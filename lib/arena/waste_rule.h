@@ -16,7 +16,8 @@ namespace usmm::internal {
 
 // What paying has cost a pool so far.
 struct Strain {
-  std::size_t payments = 0;  // Pages moved, and times that slabs were given up.
+  // Pages moved, MiB taken from other streams, and times that slabs were given up.
+  std::size_t payments = 0;
   bool never_settles = false;
 
   // Notes moves of a pool that one or a few streams use, after its `allocations` so far. A program
@@ -55,9 +56,9 @@ inline std::size_t FarTooManyBytes(std::size_t peak_live) { return 2 * peak_live
 
 // The idle bytes that other streams leave to a lane, unless memory has run out. The holes between
 // its small blocks are working memory: to take them would only make busy streams pass the same
-// bytes to and fro.
+// bytes to and fro, and cut their memory into pieces too small to use.
 inline std::size_t WorkingBytes(std::size_t live_blocks, std::size_t small_zone_bytes) {
-  return std::min(live_blocks * kGranule, std::max(small_zone_bytes / 4, 512 * kKiB));
+  return std::min(live_blocks * kGranule, std::max(small_zone_bytes / 2, 512 * kKiB));
 }
 
 }  // namespace usmm::internal

@@ -217,6 +217,43 @@ TEST_P(PageWaste, OffloadedBlocksComeBackAsTheirCopiesFinish) {
   }
 }
 
+TEST_F(DefaultWaste, BusyStreamsDoNotCutUpEachOthersSmallBlocks) {
+  const Pool pool = *device().CreatePool(Kind::kDevice, {});
+  std::deque<Caller> callers;
+  for (int i = 0; i < 4; ++i) callers.emplace_back(device(), Form::kStream);
+  std::vector<void*> blocks(1000 * callers.size());
+  std::mt19937 random(3);
+  for (std::size_t step = 0; step < 40 * blocks.size(); ++step) {
+    const std::size_t slot = step < blocks.size() ? step : random() % blocks.size();
+    const Caller& caller = callers[slot % callers.size()];
+    const std::size_t least = std::size_t{256} << random() % 12;
+    caller.Free(blocks[slot]);
+    blocks[slot] = *caller.Allocate(pool, least + random() % least);
+  }
+  EXPECT_TRUE(PeakedWithin(pool, 1.35, kFewPages));
+  FreeAllIdle(device(), blocks);
+}
+
+TEST_F(DefaultWaste, ALoadersStreamAndTheMainOneSoonStopTakingEachOthersMemory) {
+  const Pool pool = *device().CreatePool(Kind::kDevice, {});
+  const Caller loader(device(), Form::kStream);
+  const Caller main(device(), Form::kStream);
+  const auto train = [&] {
+    for (int step = 0; step < 4; ++step) {
+      loader.Free(*loader.Allocate(pool, 100 * kMiB));
+      main.Free(*main.Allocate(pool, 4096 * kMiB));
+    }
+  };
+  train();
+  const auto work = [] {
+    return sim::Calls(sim::Call::kRecordEvent) + sim::Calls(sim::Call::kMap);
+  };
+  const std::uint64_t before = work();
+  train();
+  EXPECT_EQ(work(), before);
+  EXPECT_TRUE(PeakedWithin(pool, 1.04, 0));
+}
+
 // A cap below one page is served from slabs, and a pool keeps them once it can have pages.
 TEST_F(DefaultWaste, APoolWithSlabsAndPagesReusesBoth) {
   PoolOptions capped;

@@ -41,7 +41,7 @@ TEST(WasteRule, NeitherAHigherPeakNorMoreStrainAllowsLess) {
 TEST(WasteRule, WorkingMemoryIsBoundedByLiveBlocksAndByTheZone) {
   EXPECT_EQ(WorkingBytes(0, kGiB), 0u);
   EXPECT_EQ(WorkingBytes(3, kGiB), 3 * kGranule);
-  EXPECT_EQ(WorkingBytes(1'000'000, 64 * kMiB), 16 * kMiB);
+  EXPECT_EQ(WorkingBytes(1'000'000, 64 * kMiB), 32 * kMiB);
   EXPECT_EQ(WorkingBytes(1'000'000, kMiB), 512 * kKiB);
 }
 
