@@ -15,8 +15,7 @@
 namespace usmm::internal {
 
 // Nearly every hit is on a Stream, in an arena, by the thread that the lane's lock favours. These
-// two serve only that case. They make no call, so an entry point that tries them first and then
-// hands over to an out-of-line function needs no stack frame.
+// two serve only that case, so that an entry point can inline them and keep the rest out of line.
 
 inline void* TryAllocateBiased(const PoolState& pool, std::size_t bytes, std::size_t alignment,
                                StreamRef stream) {
